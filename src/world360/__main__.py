@@ -1,0 +1,4 @@
+from world360.engine.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

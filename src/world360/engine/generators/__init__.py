@@ -1,0 +1,1 @@
+"""Generators fill the holes in a window of panoramas."""

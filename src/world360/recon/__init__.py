@@ -1,0 +1,1 @@
+"""Arrays to geometry: tracks, poses, gravity, depth, splats and meshes."""
