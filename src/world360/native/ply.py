@@ -1,0 +1,161 @@
+"""The PLY form of splats: the standard 3DGS layout both ways, and SuperSplat's compressed one for reading."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from world360.errors import InputError
+from world360.native.arrays import Floats, Ints
+from world360.native.splats import (
+    MAX_DEGREE,
+    SH_DC,
+    Splats,
+    check_count,
+    logits_from_opacities,
+    quaternions_from_smallest_three,
+)
+
+MAX_HEADER_BYTES = 65_536
+_CHUNK = 256  # splats that share one range in a compressed file
+_BYTE_ORDERS = {"binary_little_endian": "<", "binary_big_endian": ">"}
+_TYPES = {
+    name: code
+    for code, names in {
+        "i1": ("char", "int8"),
+        "u1": ("uchar", "uint8"),
+        "i2": ("short", "int16"),
+        "u2": ("ushort", "uint16"),
+        "i4": ("int", "int32"),
+        "u4": ("uint", "uint32"),
+        "f4": ("float", "float32"),
+        "f8": ("double", "float64"),
+    }.items()
+    for name in names
+}
+
+Table = NDArray[Any]  # a structured array: one PLY element
+
+
+def encode(splats: Splats) -> bytes:
+    rest = splats.sh[:, 1:].transpose(0, 2, 1).reshape(len(splats), 3 * (splats.sh.shape[1] - 1))  # red, green, blue
+    names = ["x", "y", "z", "nx", "ny", "nz", *_numbered("f_dc", 3), *_numbered("f_rest", rest.shape[1])]
+    names += ["opacity", *_numbered("scale", 3), *_numbered("rot", 4)]
+    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(splats)}"]
+    header += [*(f"property float {name}" for name in names), "end_header\n"]
+    columns = [splats.means, np.zeros_like(splats.means), splats.sh[:, 0], rest]
+    columns += [splats.opacity_logits[:, None], splats.log_scales, splats.rotations]
+    return b"".join(["\n".join(header).encode(), np.concatenate(columns, axis=1, dtype="<f4").ravel().data])
+
+
+def decode(data: bytes) -> Splats:
+    tables = _read_tables(data)
+    if "vertex" not in tables:
+        raise InputError("the PLY file has no vertices")
+    with np.errstate(all="ignore"):  # the caller drops what is not finite
+        return _from_compressed(tables) if "chunk" in tables else _from_standard(tables["vertex"])
+
+
+def _numbered(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}_{index}" for index in range(count)]
+
+
+def _read_tables(data: bytes) -> dict[str, Table]:
+    if not data.startswith(b"ply"):
+        raise InputError("not a PLY file")
+    end = data.find(b"\nend_header", 0, MAX_HEADER_BYTES)
+    offset = data.find(b"\n", end + 1, MAX_HEADER_BYTES) + 1
+    if end < 0 or not offset:
+        raise InputError(f"the PLY header does not end within {MAX_HEADER_BYTES:,} bytes")
+
+    order = ""
+    elements: list[tuple[str, int, dict[str, str]]] = []
+    for line in data[:end].decode("ascii", "replace").splitlines()[1:]:
+        match line.split():
+            case [] | ["comment" | "obj_info", *_]:
+                pass
+            case ["format", "ascii", _]:
+                raise InputError("the PLY file is text; splats are read from binary PLY")
+            case ["format", name, _] if name in _BYTE_ORDERS:
+                order = _BYTE_ORDERS[name]
+            case ["element", name, count] if order and count.isdigit() and len(count) < 20:
+                check_count(int(count))
+                elements.append((name, int(count), {}))
+            case ["property", "list", *_]:
+                raise InputError("the PLY file holds a mesh, not splats")
+            case ["property", kind, name] if elements and kind in _TYPES:
+                elements[-1][2][name] = order + _TYPES[kind]
+            case _:
+                raise InputError(f"the PLY header has a line that cannot be read: {line[:60]!r}")
+
+    tables = {}
+    for name, rows, properties in elements:
+        if properties:
+            row = np.dtype(list(properties.items()))
+            if offset + rows * row.itemsize > len(data):
+                raise InputError("the PLY file is cut short")
+            tables[name] = np.frombuffer(data, row, rows, offset)
+            offset += rows * row.itemsize
+    return tables
+
+
+def _columns(table: Table, names: Iterable[str], dtype: type = np.float32) -> NDArray[Any]:  # [N, len(names)]
+    names = list(names)
+    columns: NDArray[Any] = np.empty((len(table), len(names)), dtype)
+    for index, name in enumerate(names):
+        if name not in (table.dtype.names or ()):
+            raise InputError(f"the PLY file does not hold Gaussian splats: it has no property {name}")
+        columns[:, index] = table[name]
+    return columns
+
+
+def _higher_harmonics(table: Table) -> Floats:  # [N, K - 1, 3]
+    count = sum(name.startswith("f_rest_") for name in table.dtype.names or ())
+    if count not in [3 * ((degree + 1) ** 2 - 1) for degree in range(MAX_DEGREE + 1)]:
+        raise InputError(f"the PLY file has {count} f_rest properties, where 0, 9, 24 or 45 are expected")
+    return _columns(table, _numbered("f_rest", count)).reshape(len(table), 3, count // 3).transpose(0, 2, 1)
+
+
+def _from_standard(vertices: Table) -> Splats:
+    return Splats(
+        _columns(vertices, "xyz"),
+        _columns(vertices, _numbered("scale", 3)),
+        _columns(vertices, _numbered("rot", 4)),
+        _columns(vertices, ["opacity"])[:, 0],
+        np.concatenate([_columns(vertices, _numbered("f_dc", 3))[:, None], _higher_harmonics(vertices)], axis=1),
+    )
+
+
+def _fractions(words: Ints, widths: Sequence[int]) -> Floats:  # [N] -> [N, len(widths)]
+    """Bit fields, highest first, each scaled to between 0 and 1."""
+    shifts = sum(widths) - np.cumsum(widths)
+    largest = 2 ** np.array(widths) - 1
+    return ((words[:, None] >> shifts) & largest) / largest
+
+
+def _from_compressed(tables: dict[str, Table]) -> Splats:
+    vertices, chunks = tables["vertex"], tables["chunk"]
+    packed = _columns(vertices, (f"packed_{part}" for part in ("position", "rotation", "scale", "color")), np.uint32)
+    position, rotation, scale, colour = packed.T
+    if len(chunks) * _CHUNK < len(vertices) or len(tables.get("sh", vertices)) != len(vertices):
+        raise InputError("the compressed PLY file's elements differ in length")
+
+    def within_chunk_range(fractions: Floats, names: Sequence[str]) -> Floats:
+        chunk = np.arange(len(vertices)) // _CHUNK
+        low, high = (_columns(chunks, (f"{end}_{name}" for name in names))[chunk] for end in ("min", "max"))
+        return low + fractions * (high - low)
+
+    rgba = _fractions(colour, (8, 8, 8, 8))
+    rgb = within_chunk_range(rgba[:, :3], "rgb") if "min_r" in (chunks.dtype.names or ()) else rgba[:, :3]
+    sh = [(rgb[:, None] - 0.5) / SH_DC]
+    if "sh" in tables:
+        sh.append(((_higher_harmonics(tables["sh"]) + 0.5) / 256 - 0.5) * 8)
+    return Splats(
+        within_chunk_range(_fractions(position, (11, 10, 11)), "xyz"),
+        within_chunk_range(_fractions(scale, (11, 10, 11)), ("scale_x", "scale_y", "scale_z")),
+        quaternions_from_smallest_three((_fractions(rotation, (10, 10, 10)) - 0.5) * math.sqrt(2), rotation >> 30),
+        logits_from_opacities(rgba[:, 3]),
+        np.concatenate(sh, axis=1),
+    )
