@@ -1,0 +1,44 @@
+"""Branch-free float32 geometry for use inside kernels: loops that call it still vectorise."""
+
+import math
+
+import numpy as np
+from numpy import float32
+
+from world360.native.parallel import inline
+
+_PI, _HALF_PI, _HALF, _TINY = np.array([math.pi, math.pi / 2, 0.5, 1e-30], float32)
+# The minimax polynomial of atan(t) / t in t², highest power first.
+_ATAN = tuple(np.array([-0.01171912, 0.05264732, -0.11642646, 0.19354037, -0.33262283, 0.99997722], float32))
+
+
+@inline
+def fast_atan2(y: float32, x: float32) -> float32:
+    """`atan2`, within 3e-6 radians."""
+    along, across = abs(x), abs(y)
+    steep = across > along
+    t = (along if steep else across) / ((across if steep else along) + _TINY)
+    s = t * t
+    angle = t * (((((_ATAN[0] * s + _ATAN[1]) * s + _ATAN[2]) * s + _ATAN[3]) * s + _ATAN[4]) * s + _ATAN[5])
+    angle = _HALF_PI - angle if steep else angle
+    angle = _PI - angle if x < 0 else angle
+    return -angle if y < 0 else angle
+
+
+@inline
+def erp_position(x: float32, y: float32, z: float32, width: int, height: int) -> tuple[float32, float32]:
+    """Where a direction of any length lands in a panorama, as in `Camera.pixels`: pixel centres are at +0.5."""
+    longitude, depression = fast_atan2(x, z), fast_atan2(y, np.sqrt(x * x + z * z))
+    return (
+        longitude * float32(width / math.tau) + float32(width) * _HALF,
+        depression * float32(height / math.pi) + float32(height) * _HALF,
+    )
+
+
+@inline
+def wrap_pixel(column: int, row: int, width: int, height: int) -> tuple[int, int]:
+    """The panorama's pixel that stands for one past its seam or a pole."""
+    if row < 0 or row >= height:
+        column += width // 2
+        row = min(max(-1 - row if row < 0 else 2 * height - 1 - row, 0), height - 1)
+    return column % width, row

@@ -1,0 +1,148 @@
+"""The fused kernel behind every change of projection: rays, their place in the source and its colour, span by span."""
+
+import math
+
+import numpy as np
+from numpy import float32
+
+from world360.native.arrays import Floats
+from world360.native.camera import Camera
+from world360.native.parallel import inline, kernel, run_parallel
+from world360.native.region import Region
+from world360.native.sampling import SPAN, sample_cubic, sample_linear
+from world360.native.simd import CUBIC_TABLE
+from world360.native.trig import erp_position
+
+FROM_ERP, FROM_PICTURE, FROM_CUBE = range(3)
+BORDER = 4  # pixels round a picture or a cube's face, so that no tap wraps
+_NO_INSET = np.empty((0, 0), float32)
+
+
+def warp(
+    source: np.ndarray,  # [H, W, C]; a picture, or six faces stacked, with BORDER pixels round each
+    kind: int,
+    target: Camera,  # its rotation is source_from_target
+    region: Region | None = None,
+    focal: tuple[float, float] = (0, 0),  # a picture's, in pixels across and down
+    inset: Floats = _NO_INSET,  # filled in for a picture
+) -> np.ndarray:
+    """What `target`, or a region of it, sees of `source`."""
+    top, left, height, width = region or (0, 0, target.height, target.width)
+    x = np.arange(left, left + width) + (0.5 - target.width / 2)
+    y = np.arange(top, top + height) + (0.5 - target.height / 2)
+    # Both kinds of camera look along (level[row] · across[column], down[row], level[row] · ahead[column]).
+    columns, rows = np.empty((2, width), float32), np.empty((2, height), float32)
+    if target.is_panoramic:
+        x, y = x * (math.tau / target.width), y * (math.pi / target.height)
+        columns[0], columns[1], rows[0], rows[1] = np.sin(x), np.cos(x), np.cos(y), np.sin(y)
+    else:
+        columns[0], columns[1], rows[0], rows[1] = x / target.focal, 1, 1, y / target.focal
+
+    source = np.ascontiguousarray(source).view()
+    source.flags.writeable = False  # one compiled signature serves both
+    out = np.empty((height, width, source.shape[2]), source.dtype)
+    rays = (np.array(target.rotation, float32, order="C"), columns, rows)
+    lens = (kind, float32(focal[0]), float32(focal[1]), inset)
+    if source.dtype == np.uint8 and source.shape[2] == 3:
+        run_parallel(_warp_cubic, height, source, rays, lens, CUBIC_TABLE, out.reshape(height, -1))
+    else:
+        rounding = float32(0.5 if source.dtype == np.uint8 else 0)
+        run_parallel(_warp_linear, height, source, rays, lens, rounding, out.reshape(height, -1))
+    return out
+
+
+@kernel
+def _warp_cubic(
+    start: int, stop: int, source: np.ndarray, rays: tuple, lens: tuple, table: np.ndarray, out: np.ndarray
+) -> None:
+    xs, ys = np.empty(SPAN, float32), np.empty(SPAN, float32)
+    scratch, line = np.empty((4, SPAN), np.int32), np.empty(3 * SPAN + 1, np.uint8)
+    width = out.shape[1] // 3
+    for row in range(start, stop):
+        for left in range(0, width, SPAN):
+            count = min(SPAN, width - left)
+            _locate(row, left, count, source.shape[1], source.shape[0], rays, lens, xs, ys)
+            sample_cubic(source, xs[:count], ys, table, scratch, line)
+            span = out[row, 3 * left :]
+            for i in range(3 * count):
+                span[i] = line[i]
+
+
+@kernel
+def _warp_linear(
+    start: int, stop: int, source: np.ndarray, rays: tuple, lens: tuple, rounding: float32, out: np.ndarray
+) -> None:
+    xs, ys = np.empty(SPAN, float32), np.empty(SPAN, float32)
+    channels = source.shape[2]
+    width = out.shape[1] // channels
+    for row in range(start, stop):
+        for left in range(0, width, SPAN):
+            count = min(SPAN, width - left)
+            _locate(row, left, count, source.shape[1], source.shape[0], rays, lens, xs, ys)
+            sample_linear(source, xs[:count], ys, rounding, out[row, channels * left :])
+
+
+@kernel
+def _locate(
+    row: int, left: int, count: int, width: int, height: int, rays: tuple, lens: tuple, xs: Floats, ys: Floats
+) -> None:
+    """Where a span of the target's pixels lies in a source of this width and height."""
+    rotation, columns, rows = rays
+    kind, focal_x, focal_y, inset = lens
+    across, ahead, level, down = columns[0, left:], columns[1, left:], rows[0, row], rows[1, row]
+    to_x = (rotation[0, 0] * level, rotation[0, 1] * down, rotation[0, 2] * level)
+    to_y = (rotation[1, 0] * level, rotation[1, 1] * down, rotation[1, 2] * level)
+    to_z = (rotation[2, 0] * level, rotation[2, 1] * down, rotation[2, 2] * level)
+
+    if kind == FROM_ERP:
+        for i in range(count):
+            x, y, z = _ray(to_x, to_y, to_z, across[i], ahead[i])
+            xs[i], ys[i] = erp_position(x, y, z, width, height)
+    elif kind == FROM_PICTURE:
+        half_x, half_y = float32(width / 2 - BORDER), float32(height / 2 - BORDER)
+        tan_x, tan_y = half_x / focal_x, half_y / focal_y
+        per_half_side, insets = float32(1) / min(tan_x, tan_y), inset[row, left:]
+        for i in range(count):
+            x, y, z = _ray(to_x, to_y, to_z, across[i], ahead[i])
+            per_depth = float32(1) / (z if z > float32(1e-9) else float32(1e-9))
+            u, v = x * per_depth, y * per_depth
+            xs[i] = _clamp(u * focal_x, half_x) + float32(width / 2)
+            ys[i] = _clamp(v * focal_y, half_y) + float32(height / 2)
+            insets[i] = _clamp(_least(tan_x - abs(u), tan_y - abs(v)) * per_half_side, float32(1)) if z > 0 else -1
+    else:
+        half, centre = float32(width / 2 - BORDER), float32(width / 2)
+        for i in range(count):
+            x, y, z = _ray(to_x, to_y, to_z, across[i], ahead[i])
+            face, u, v = cube_position(x, y, z)
+            xs[i], ys[i] = u * half + centre, v * half + centre + face * float32(width)
+
+
+@inline
+def cube_position(x: float32, y: float32, z: float32) -> tuple[float32, float32, float32]:
+    """The face that a direction meets, in the order of `CUBE_ROTATIONS`, and where on it, from -1 to 1."""
+    if abs(y) > abs(x) and abs(y) > abs(z):
+        face, depth, u, v = float32(4) if y < 0 else float32(5), abs(y), x, z if y < 0 else -z
+    elif abs(x) > abs(z):
+        face, depth, u, v = float32(1) if x > 0 else float32(3), abs(x), -z if x > 0 else z, y
+    else:
+        face, depth, u, v = float32(0) if z > 0 else float32(2), abs(z), x if z > 0 else -x, y
+    return face, u / depth, v / depth
+
+
+@inline
+def _ray(to_x: tuple, to_y: tuple, to_z: tuple, across: float32, ahead: float32) -> tuple[float32, float32, float32]:
+    return (
+        to_x[0] * across + to_x[1] + to_x[2] * ahead,
+        to_y[0] * across + to_y[1] + to_y[2] * ahead,
+        to_z[0] * across + to_z[1] + to_z[2] * ahead,
+    )
+
+
+@inline
+def _least(a: float32, b: float32) -> float32:
+    return a if a < b else b
+
+
+@inline
+def _clamp(value: float32, limit: float32) -> float32:
+    return _least(value if value > -limit else -limit, limit)

@@ -1,0 +1,43 @@
+"""Scenes with a known truth, for tests and benchmarks."""
+
+import math
+from functools import cache
+
+import cv2
+import numpy as np
+
+from world360 import native
+
+
+@cache
+def panorama(width=1024, seed=0):
+    """A level, textured outdoor panorama. It is shared between tests, so it is read-only."""
+    random = np.random.default_rng(seed)
+    height = width // 2
+    image = np.zeros((height, width, 3), np.float32)
+    image[: height // 2], image[height // 2 :] = (120, 160, 220), (90, 110, 60)
+    for _ in range(40):
+        left, across, up = (random.random(3) * (width, width / 25, height / 7)).astype(int)
+        image[height // 2 - up : height // 2 + 4, left : left + across] = random.uniform(50, 200, 3)
+    for cells in (16, 64, 128, 256, 512):
+        image += native.resize_erp(random.normal(0, 9, (cells // 2, cells, 1)), (width, height))
+    image = cv2.GaussianBlur(image, None, 0.6).clip(0, 255).astype(np.uint8)
+    image.flags.writeable = False
+    return image
+
+
+def pan(panorama, count, size, fov_x, sweep=60.0, pitch=0.0, shake=0.0, seed=0, roll=0.0):
+    """Frames of an even pan from yaw 0 to `sweep`, and their true cameras. `shake` is a hand's tremor, in degrees."""
+    random = np.random.default_rng(seed)
+    rates, phases = random.uniform(0.05, 0.5, (4, 3)), random.uniform(0, math.tau, (4, 3))
+    tremor = np.sin(np.arange(count)[:, None, None] * rates + phases).sum(axis=1) * shake / math.sqrt(2)  # [count, 3]
+    tremor[:, 0] -= tremor[0, 0]
+    angles = tremor + np.linspace((0, pitch, roll), (sweep, pitch, roll), count)
+    cameras = [native.Camera(*size, fov_x, native.rotation_from_angles(*triple)) for triple in angles]
+    return [native.erp_to_perspective(panorama, camera.rotation, fov_x, size) for camera in cameras], cameras
+
+
+def psnr(a, b):
+    """In dB, for levels from 0 to 255."""
+    error = np.mean((np.asarray(a, np.float64) - np.asarray(b, np.float64)) ** 2)
+    return math.inf if error == 0 else 10 * math.log10(255**2 / error)
