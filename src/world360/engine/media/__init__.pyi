@@ -1,0 +1,10 @@
+from .masks import MaskWriter as MaskWriter
+from .opening import is_live as is_live
+from .opening import open_live as open_live
+from .opening import open_source as open_source
+from .pictures import read_picture as read_picture
+from .pictures import save_picture as save_picture
+from .source import Source as Source
+from .source import SourceFrame as SourceFrame
+from .writers import PanoramaWriter as PanoramaWriter
+from .writers import VideoWriter as VideoWriter
