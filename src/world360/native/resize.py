@@ -1,70 +1,70 @@
-"""Sharp, anti-aliased resizing of pictures and of single planes."""
+"""Separable resizing that low-passes when it shrinks, and can wrap, pad and crop in the same pass."""
 
 from functools import lru_cache
-from typing import Any, TypeVar
 
-import cv2
 import numpy as np
-from numpy.typing import NDArray
+from numpy import float32, uint64
 
 from world360.native.arrays import Floats, Ints, Size
-from world360.native.parallel import kernel
-
-Sample = TypeVar("Sample", np.uint8, np.uint16)
-Box = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
+from world360.native.parallel import kernel, run_parallel
 
 
-def resize(pixels: NDArray[Sample], size: Size, box: Box | None = None) -> NDArray[Sample]:
-    """Resample `box` (by default, all) of `[H, W]` or `[H, W, C]` pixels to `size` with a Catmull-Rom filter.
-
-    Nothing outside the box is read. A box that already has the size comes back as a view.
-    """
-    left, top, right, bottom = box or (0, 0, pixels.shape[1], pixels.shape[0])
-    # Only whole rows vectorise, so the columns are resampled as the rows of the transpose.
-    pixels = _resample(pixels, top, bottom, size[1])
-    if right - left == size[0] and left % 1 == 0:
-        return pixels[:, int(left) : int(right)]
-    return cv2.transpose(_resample(cv2.transpose(pixels), left, right, size[0]))
-
-
-def _resample(pixels: NDArray[Sample], top: float, bottom: float, count: int) -> NDArray[Sample]:
-    if bottom - top == count and top % 1 == 0:
-        return pixels[int(top) : int(bottom)]
-    source = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
-    source.flags.writeable = False  # one compiled signature, whoever owns the memory
-    target = np.empty((count, source.shape[1]), pixels.dtype)
-    _blend_rows(source, *_taps(top, bottom, count), np.float32(np.iinfo(pixels.dtype).max), target)
-    return target.reshape(count, *pixels.shape[1:])
+def resize(image: np.ndarray, size: Size, wrap: bool = False, border: int = 0) -> np.ndarray:  # [H, W, C]
+    """`border` adds that many copies of the edge pixels on every side."""
+    height, width, channels = image.shape
+    sharp = image.dtype == np.uint8 and channels == 3
+    rows, columns = _taps(height, size[1], sharp, False, border), _taps(width, size[0], sharp, wrap, border)
+    source = np.ascontiguousarray(image).reshape(height, -1)
+    source.flags.writeable = False
+    out = np.empty((len(rows[0]), len(columns[0]), channels), image.dtype)
+    limits = (
+        (float32(0.5), float32(0), float32(255)) if image.dtype == np.uint8 else tuple(float32([0, -np.inf, np.inf]))
+    )
+    run_parallel(_resize_rows, len(out), source, channels, *rows, *columns, limits, out.reshape(len(out), -1))
+    return out
 
 
-@lru_cache(64)
-def _taps(top: float, bottom: float, count: int) -> tuple[Ints, Floats]:
-    """Source rows and their weights, both [count, taps], where taps is a multiple of four."""
-    step = (bottom - top) / count
-    spread = max(step, 1.0)
-    centres = top + (np.arange(count)[:, None] + 0.5) * step - 0.5
-    rows = np.floor(centres - 2 * spread).astype(np.int64) + 1 + np.arange(4 * int(np.ceil(spread)))
-    x = np.abs(rows - centres) / spread
-    weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2)
-    weights /= weights.sum(axis=1, keepdims=True)
-    return rows.clip(int(top), int(np.ceil(bottom)) - 1), weights.astype(np.float32)
+@lru_cache(maxsize=64)
+def _taps(old: int, new: int, sharp: bool, wrap: bool, border: int) -> tuple[Ints, Floats]:  # both [new, taps]
+    stretch = max(old / new, 1)
+    reach = (2 if sharp else 1) * stretch
+    centres = (np.arange(-border, new + border).clip(0, new - 1)[:, None] + 0.5) * (old / new) - 0.5
+    indices = np.floor(centres - reach).astype(np.int64) + 1 + np.arange(int(np.ceil(2 * reach)))
+    d = np.abs(indices - centres) / stretch
+    if sharp:
+        weights = np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, np.where(d < 2, ((2.5 - 0.5 * d) * d - 4) * d + 2, 0))
+    else:
+        weights = np.maximum(1 - d, 0)
+    indices = indices % old if wrap else indices.clip(0, old - 1)
+    return indices.astype(np.uint32), (weights / weights.sum(axis=1, keepdims=True)).astype(float32)
 
 
 @kernel
-def _blend_rows(source: NDArray[Any], rows: Ints, weights: Floats, peak: np.float32, target: NDArray[Any]) -> None:
-    width = source.shape[1]
-    sums = np.empty(width, np.float32)
-    for y in range(rows.shape[0]):
-        for x in range(width):
-            sums[x] = 0.5
-        for tap in range(0, rows.shape[1], 4):
-            a, b = source[rows[y, tap]], source[rows[y, tap + 1]]
-            c, d = source[rows[y, tap + 2]], source[rows[y, tap + 3]]
-            wa, wb, wc, wd = weights[y, tap], weights[y, tap + 1], weights[y, tap + 2], weights[y, tap + 3]
-            for x in range(width):
-                sums[x] += wa * np.float32(a[x]) + wb * np.float32(b[x]) + wc * np.float32(c[x]) + wd * np.float32(d[x])
-        line = target[y]
-        for x in range(width):
-            value = sums[x]
-            value = value if value > 0 else np.float32(0)
-            line[x] = np.int32(value if value < peak else peak)
+def _resize_rows(
+    start: int,
+    stop: int,
+    source: np.ndarray,
+    channels: int,
+    rows: Ints,
+    row_weights: Floats,
+    columns: Ints,
+    column_weights: Floats,
+    limits: tuple,
+    out: np.ndarray,
+) -> None:
+    rounding, least, most = limits
+    line = np.empty(source.shape[1], float32)
+    for row in range(start, stop):
+        line[:] = 0
+        for tap in range(rows.shape[1]):
+            weight, pixels = row_weights[row, tap], source[rows[row, tap]]
+            if weight != 0:
+                for i in range(len(line)):
+                    line[i] += weight * float32(pixels[i])
+        for column in range(len(columns)):
+            for k in range(channels):
+                total = rounding
+                for tap in range(columns.shape[1]):
+                    if column_weights[column, tap] != 0:
+                        total += column_weights[column, tap] * line[uint64(columns[column, tap] * channels + k)]
+                out[row, uint64(column * channels + k)] = min(max(total, least), most)

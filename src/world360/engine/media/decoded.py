@@ -15,7 +15,7 @@ from world360.engine.media.source import SourceFrame
 from world360.engine.media.tones import HLG, LAST_CODE, PQ, tone_map_for
 from world360.native.arrays import Floats, Image, Size
 from world360.native.colour import map_tones
-from world360.native.resize import Box, resize
+from world360.native.planes import Box, resize
 
 # The red and blue shares of luma, by matrix number in ITU-T H.273.
 _BT709, _BT601, _BT2020 = (0.2126, 0.0722), (0.299, 0.114), (0.2627, 0.0593)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from world360.native.arrays import Image, Size
-from world360.native.resize import Box
+from world360.native.planes import Box
 
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)  # boxes here are fractions of the frame
 SPHERE_PROBE: Size = (512, 256)

@@ -17,7 +17,7 @@ from world360.engine.media.pictures import exif_fov_x, gpano_coverage, opened, p
 from world360.engine.media.source import Source, SourceFrame, Span, check_size
 from world360.errors import InputError
 from world360.native.arrays import Image, Size
-from world360.native.resize import Box, resize
+from world360.native.planes import Box, resize
 
 _SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".avif", ".heic", ".heif"}
 

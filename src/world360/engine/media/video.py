@@ -19,7 +19,7 @@ from world360.engine.media.containers import DECODER_LIMITS, open_container
 from world360.engine.media.decoded import DecodedFrame, View
 from world360.engine.media.source import DEFAULT_FPS, Source, SourceFrame, Span, Stereo, check_size
 from world360.native.arrays import Image, Size
-from world360.native.resize import Box
+from world360.native.planes import Box
 
 Timed = tuple[float, av.VideoFrame]
 
