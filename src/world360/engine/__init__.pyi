@@ -1,1 +1,6 @@
+from .api import generate_world as generate_world
+from .api import stream_world as stream_world
+from .frames import Frame as Frame
+from .scene.reconstruct import reconstruct_world as reconstruct_world
 from .settings import Settings as Settings
+from .world import World as World

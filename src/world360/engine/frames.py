@@ -18,6 +18,7 @@ class View:
     time: float
     image: Image | None  # shrunk to the detail that the panorama can hold; None for a prompt alone
     camera: Camera
+    shot: int = 0  # counts the cuts so far
     is_new: bool = False  # a keyframe that the world memory has yet to see
 
 
@@ -30,4 +31,5 @@ class Frame:
     image: Image
     camera: Camera  # of the input
     observed: Mask  # true where a pixel comes from the camera, now or remembered
+    shot: int = 0
     changed: "Region | None" = None  # if known, the frame before is the same outside this block

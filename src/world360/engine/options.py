@@ -4,10 +4,13 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 from typing import Any
 
-from world360.engine.settings import GENERATORS, PRESETS, Settings
+from world360.engine.settings import GENERATOR_CHOICES, PRESETS, Settings
 
 _FLAGS: dict[str, dict[str, Any]] = {
-    "generator": {"choices": GENERATORS, "help": "what invents the surroundings (default: the best that runs here)"},
+    "generator": {
+        "choices": GENERATOR_CHOICES,
+        "help": "what invents the surroundings (default: the best that runs here)",
+    },
     "model": {"metavar": "FOLDER_OR_HUB_ID", "help": "a checkpoint; given alone, it picks the generator"},
     "prompt": {"metavar": "TEXT", "help": "what the surroundings should be"},
     "preset": {"choices": PRESETS, "help": "a model's balance of speed and quality"},

@@ -11,7 +11,11 @@ from world360.errors import InputError
 if TYPE_CHECKING:
     from world360.engine.generators.base import Generator
 
-GENERATORS = ("auto", "patch", "wan")
+GENERATORS = {  # each class is made from the Settings
+    "patch": "world360.engine.generators.patch:PatchGenerator",
+    "wan": "world360.engine.generators.wan:WanGenerator",
+}
+GENERATOR_CHOICES = ("auto", *GENERATORS)
 PRESETS = ("quality", "default", "draft", "realtime")
 
 _RANGES = {  # inclusive
@@ -66,7 +70,7 @@ class Settings:
             raise InputError(f"width must be a multiple of 4, as H.264 needs even sides, not {self.width}")
         if self.end is not None and self.end <= self.start:
             raise InputError(f"end ({self.end} s) must come after start ({self.start} s)")
-        for name, choices in (("generator", GENERATORS), ("preset", PRESETS)):
+        for name, choices in (("generator", GENERATOR_CHOICES), ("preset", PRESETS)):
             value = getattr(self, name)
             if isinstance(value, str) and value not in choices:
                 raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

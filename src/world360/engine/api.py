@@ -1,0 +1,79 @@
+"""`generate_world` and `stream_world`."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from world360.engine.frames import Frame
+from world360.engine.generators.registry import load_generator
+from world360.engine.media import Source, open_source
+from world360.engine.outputs import Output, WorldWriter
+from world360.engine.pipeline import Pipeline
+from world360.engine.publishing import published, publishing
+from world360.engine.scene.survey import single_viewpoint
+from world360.engine.settings import Settings
+from world360.engine.world import World
+from world360.errors import InputError
+from world360.native.arrays import Image
+from world360.report import Progress, Report, no_progress
+
+Input = str | os.PathLike[str] | Image | Iterable[Image] | Source | None
+
+
+def generate_world(
+    source: Input = None,
+    output: Output = None,
+    *,
+    fps: float | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> World:
+    """Make a 360° video and a 3D world of a video, a photo, arrays of RGB frames or, with no source, a prompt.
+
+    `options` are the fields of `Settings`. `fps` is the rate of frames that bring none. `progress` is called as
+    `progress(stage, done, total)`. With no `output`, the files last as long as the World does.
+    """
+    settings, report, progress = Settings(**options), Report(), progress or no_progress
+    opened = _open(source, settings, fps)
+    if opened and opened.is_panorama:
+        from world360.engine.scene.reconstruct import reconstruct_world
+
+        return reconstruct_world(opened, output, progress=progress, **options)
+
+    with WorldWriter(output, opened, settings, report, progress) as writer:
+        generator = load_generator(settings, report, has_input=opened is not None)
+        pipeline = Pipeline(
+            opened, generator, settings, report, "offline" if not opened or opened.rereadable else "causal"
+        )
+        writer.write_frames(pipeline.frames(progress), generator.name, pipeline.fps, pipeline.frame_count)
+        writer.write_scenes(lambda still: single_viewpoint(still.image, still.observed, settings, report))
+    return writer.world
+
+
+def stream_world(
+    source: Input = None, *, fps: float | None = None, live: bool = False, **options: Any
+) -> Iterator[Frame]:
+    """Yield panoramas as they are made, in one pass, and write nothing.
+
+    With `live`, frames never wait for the generator: they are laid over its latest fill.
+    """
+    settings, report = Settings(**options), Report()
+    opened = _open(source, settings, fps)
+    generator = load_generator(settings, report, has_input=opened is not None)
+    pipeline = Pipeline(opened, generator, settings, report, "live" if live else "causal")
+
+    def frames() -> Iterator[Frame]:
+        with publishing(settings) as publisher:
+            for frame in published(pipeline.frames(no_progress), publisher, settings, generator.name, pipeline.fps):
+                yield replace(frame, image=frame.image.copy())
+
+    return frames()
+
+
+def _open(source: Input, settings: Settings, fps: float | None) -> Source | None:
+    if source is None and not settings.prompt:
+        raise InputError("nothing to start from: give a video, a photo or a prompt")
+    if source is None or isinstance(source, Source):
+        return source
+    return open_source(source, start=settings.start, end=settings.end, fps=fps)

@@ -1,0 +1,87 @@
+"""The last stage of a frame: the live picture, over what is remembered, over the fill."""
+
+import numpy as np
+
+from world360.engine.frames import Frame, View
+from world360.engine.memory import Recall
+from world360.engine.memory.exposure import gain_between, sparse_grid, with_gain
+from world360.engine.memory.projection import EDGE_BAND, FEATHER, REACH, Projection
+from world360.native.arrays import Floats, Image, Mask
+from world360.native.blend import lay_over
+from world360.native.region import Region
+
+_IGNORED_DRIFT = 0.02  # smaller changes of exposure are hidden at the picture's edge alone
+_SETTLING_SECONDS = 0.25
+
+
+class Compositor:
+    """Live pixels are never altered. The surroundings follow the camera's exposure, and are tinted to meet its edge.
+
+    While the surroundings stay the same, only the live block is redrawn: each frame's image is then the same buffer.
+    """
+
+    def __init__(self) -> None:
+        self._layers: tuple[Recall, Image | None] | None = None
+        self._backdrop = self._exposed = self._canvas = np.empty(0, np.uint8)
+        self._drawn: Projection | None = None
+        self._gain, self._shown_gain = np.ones(3), np.ones(3)
+        self._time = -np.inf
+
+    def draw(self, view: View, recall: Recall, fill: Image | None) -> Frame:
+        """With no `fill`, the memory's own invention shows."""
+        stale = self._layers is None or self._layers[0] is not recall or self._layers[1] is not fill
+        if stale:
+            self._layers = recall, fill
+            self._backdrop = recall.colour if fill is None else recall.over(fill)
+        if view.image is None:
+            return Frame(view.index, view.time, self._backdrop, view.camera, recall.observed, view.shot)
+
+        live = Projection.of(view.image, view.camera, recall.inset.shape[::-1])
+        inside, known = live.inset > 0, live.take(recall.observed)
+        self._follow_exposure(live, inside & known, view.time)
+        if stale or np.abs(self._gain - self._shown_gain).max() > 1 / 256:
+            self._shown_gain, self._drawn = self._gain, None
+            self._exposed = with_gain(self._backdrop, self._gain)
+            self._canvas = self._exposed.copy()
+        changed = self._redraw(live)
+        observed = _with_live(recall.observed, live, inside, known)
+        return Frame(view.index, view.time, self._canvas, view.camera, observed, view.shot, changed)
+
+    def _follow_exposure(self, live: Projection, shared: Mask, time: float) -> None:
+        grid = sparse_grid(shared.shape)
+        wanted = gain_between(live.take(self._backdrop)[grid], live.colour[grid], shared[grid])
+        if wanted is not None:
+            error: Floats = wanted - self._gain
+            largest = np.abs(error).max()
+            if largest > _IGNORED_DRIFT:
+                pace = 1 - np.exp((self._time - time) / _SETTLING_SECONDS)
+                self._gain = self._gain + error * pace * (1 - _IGNORED_DRIFT / largest)
+        self._time = time
+
+    def _redraw(self, live: Projection) -> Region | None:
+        """Replace the last live block with this one. Returns where the canvas changed, if not everywhere."""
+        before, self._drawn = self._drawn, live
+        if before:
+            before.put(self._canvas, before.take(self._exposed))
+        block = live.take(self._exposed)
+        lay_over(block, live.colour, live.inset, feather=FEATHER, reach=REACH, band=(0, EDGE_BAND), wrap=False)
+        live.put(self._canvas, block)
+        return _enclosing(before.region, live.region, self._canvas.shape[1]) if before else None
+
+
+def _with_live(observed: Mask, live: Projection, inside: Mask, known: Mask) -> Mask:
+    """The same object if the live picture adds nothing, so that writers can skip it."""
+    if not (inside > known).any():
+        return observed
+    observed = observed.copy()
+    live.put(observed, inside | known)
+    return observed
+
+
+def _enclosing(a: Region, b: Region, width: int) -> Region:
+    top, bottom = min(a.top, b.top), max(a.top + a.height, b.top + b.height)
+    columns, left = min(
+        (max(first.width, (second.left - first.left) % width + second.width), first.left)
+        for first, second in ((a, b), (b, a))
+    )
+    return Region(top, left, bottom - top, min(columns, width))

@@ -1,0 +1,84 @@
+"""The output folder. A world is built in a hidden folder inside it, and moved into place only when it is whole."""
+
+import errno
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from world360.errors import OutputError
+
+RECORD = "world.json"
+WORLD_FILES = (
+    *("panorama.mp4", "panorama.jpg", "observed.mp4", "observed.png", "skybox.png", "preview.jpg"),
+    *("splats.ply", "splats.spz", "mesh.glb", "colmap", "shots", RECORD),
+)
+_STAGING, _LOCK = ".world360-partial", ".world360-lock"
+_NOT_WORK = {_STAGING, _LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"}
+_CANNOT_WRITE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS}
+
+
+@contextmanager
+def building_in(folder: Path, *, overwrite: bool, reading: Path | None = None) -> Iterator[Path]:
+    """Yield an empty folder whose contents move into `folder` if the block succeeds. If not, nothing is changed.
+
+    Even with `overwrite`, only a world's own files are replaced, and never the input that is being read.
+    """
+    created = not folder.exists()
+    staging, lock = folder / _STAGING, FileLock(folder / _LOCK, blocking=False, thread_local=False)
+    try:
+        check_free(folder, overwrite, reading)
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise OutputError(f"{folder}: another run is writing here") from None
+    except OSError as error:
+        raise OutputError(f"{folder}: cannot write here ({error.strerror})") from error
+    try:
+        _remove(staging)  # of a run that was killed
+        staging.mkdir()
+        yield staging
+        _move_in(staging, folder)
+    except OSError as error:
+        if error.errno in _CANNOT_WRITE:
+            raise OutputError(f"{folder}: cannot write here ({error.strerror})") from error
+        raise
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+        lock.release()
+        with suppress(OSError):
+            (folder / _LOCK).unlink(missing_ok=True)
+            if created:
+                folder.rmdir()  # only if the run left nothing
+
+
+def check_free(folder: Path, overwrite: bool, reading: Path | None = None) -> None:
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise OutputError(f"{folder}: is a file, and the output must be a folder")
+    if reading and any(reading.resolve().is_relative_to((folder / name).resolve()) for name in WORLD_FILES):
+        raise OutputError(f"{reading}: the output would replace this input; choose another folder")
+    work = sorted(path.name for path in folder.iterdir() if path.name not in _NOT_WORK)
+    if work and not overwrite:
+        held = "a world" if RECORD in work else f"other work ({work[0]})"
+        raise OutputError(f"{folder}: already holds {held}; choose another folder, or pass --overwrite")
+
+
+def _move_in(staging: Path, folder: Path) -> None:
+    """The record leaves first and arrives last, so a folder that has one is never a mix of two worlds."""
+    made = sorted((path.name for path in staging.iterdir()), key=RECORD.__eq__)
+    outdated = reversed(WORLD_FILES) if (folder / RECORD).exists() else ()
+    for name in (*outdated, *made):
+        _remove(folder / name)
+    for name in made:
+        (staging / name).replace(folder / name)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

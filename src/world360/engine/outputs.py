@@ -1,0 +1,145 @@
+"""Writing a world's files, and publishing them as they are made."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import TracebackType
+from typing import Self
+
+from world360.engine.folder import RECORD, building_in
+from world360.engine.frames import Frame
+from world360.engine.media import MaskWriter, PanoramaWriter, Source, save_picture
+from world360.engine.preview import contact_sheet
+from world360.engine.publishing import published, publishing
+from world360.engine.record import Pose, Record
+from world360.engine.scene.build import write_scene
+from world360.engine.settings import Settings
+from world360.engine.stills import MOST_SHOTS, StillPicker
+from world360.engine.world import World
+from world360.errors import InputError, ModelError
+from world360.native.arrays import Image
+from world360.native.splats import Splats
+from world360.recon.viewpoint import Viewpoint
+from world360.report import Progress, Report
+
+logger = logging.getLogger(__name__)
+
+Output = str | os.PathLike[str] | None
+Survey = Callable[[Frame], Sequence[Viewpoint]]  # from a shot's best frame to what its 3D world is built from
+
+
+class WorldWriter:
+    """Within `with`, call `write_frames` and then `write_scenes`. If both succeed, `world` is there afterwards."""
+
+    world: World
+
+    def __init__(
+        self, output: Output, source: Source | None, settings: Settings, report: Report, progress: Progress
+    ) -> None:
+        self._output, self._source, self._settings = output, source, settings
+        self._report, self._progress = report, progress
+        self._stills = StillPicker()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._temporary = None
+            if self._output is None:
+                temporary = self._temporary = TemporaryDirectory(prefix="world360-")
+                stack.push(lambda failure, *_: temporary.cleanup() if failure else None)
+            self._destination = Path(temporary.name if self._output is None else self._output)
+            self._publisher = stack.enter_context(publishing(self._settings))  # its end comes when the files are there
+            reading = self._source.path if self._source else None
+            building = building_in(self._destination, overwrite=self._settings.overwrite, reading=reading)
+            self.folder = stack.enter_context(building)  # where files are written until the world is whole
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._exit.__exit__(kind, error, trace)
+        if error is None:
+            self.world = World(self._destination, Record.load(self._destination / RECORD), self._temporary)
+
+    def write_frames(self, frames: Iterable[Frame], generator: str, fps: float, count: int | None) -> None:
+        """`count` is an estimate, but 1 for a photo or a still, which is written as a picture."""
+        is_still = count == 1 and (self._source is None or self._source.is_photo)
+        frames = published(frames, self._publisher, self._settings, generator, fps)
+        poses = []
+        for frame in self._as_picture(frames) if is_still else self._as_video(frames, fps):
+            poses.append(Pose.of(frame.time, frame.camera))
+            self._stills.add(frame)
+            self._progress("Panorama", len(poses), count and max(count, len(poses)))
+        self._progress("Panorama", len(poses), len(poses))
+        self._record = Record(
+            generator=generator,
+            fps=fps,
+            size=(frame.image.shape[1], frame.image.shape[0]),
+            input=self._source.path.name if self._source and self._source.path else None,
+            input_size=frame.camera.size,
+            prompt=self._settings.prompt,
+            seed=int(self._settings.seed),
+            shots=self._stills.shot_starts,
+            frames=poses,
+        )
+
+    def _as_picture(self, frames: Iterator[Frame]) -> Iterator[Frame]:
+        for frame in frames:
+            save_picture(self.folder / "panorama.jpg", frame.image, panoramic=True)
+            save_picture(self.folder / "observed.png", frame.observed)
+            yield frame
+
+    def _as_video(self, frames: Iterator[Frame], fps: float) -> Iterator[Frame]:
+        first = next(frames)
+        size = first.image.shape[1], first.image.shape[0]
+        with (
+            PanoramaWriter(self.folder / "panorama.mp4", size, fps, sound_from=self._source) as panoramas,
+            MaskWriter(self.folder / "observed.mp4", size, fps) as masks,
+        ):
+            for frame in chain([first], frames):
+                panoramas.write(frame.image, frame.time, frame.changed)
+                masks.write(frame.observed, frame.time)
+                yield frame
+
+    def write_scenes(self, survey: Survey) -> None:
+        """The skybox and 3D world of each shot, the longest at the top; then the preview and the record."""
+        main, *others = self._stills.longest_first()
+        splats = self._write_scene(self.folder, main.frame, survey, self._report, self._publish_splats)
+        for still in others:
+            folder = self.folder / "shots" / f"{still.frame.shot:03}"
+            folder.mkdir(parents=True)
+            self._write_scene(folder, still.frame, survey, Report(notes=self._report.notes), None)
+        if len(self._stills.shot_starts) > MOST_SHOTS:
+            self._report.note(f"Only the {MOST_SHOTS} longest of {len(self._stills.shot_starts)} shots have a skybox.")
+
+        path = [pose.camera(self._record.input_size) for pose in self._record.frames[main.first :][: main.length]]
+        sheet = contact_sheet(self._input_picture(), main.frame.image, main.frame.observed, splats, path)
+        save_picture(self.folder / "preview.jpg", sheet)
+        for note in self._source.notes if self._source else ():
+            self._report.note(note)
+        self._record.set_report(self._report)
+        self._record.save(self.folder / RECORD)
+
+    def _write_scene(
+        self, folder: Path, still: Frame, survey: Survey, report: Report, on_splats: Callable[[Splats], None] | None
+    ) -> Splats | None:
+        save_picture(folder / "skybox.png", still.image, panoramic=True)
+        if not self._settings.splats:
+            return None
+        try:
+            return write_scene(folder, survey(still), self._settings, report, self._progress, on_splats)
+        except (InputError, ModelError, MemoryError) as error:  # never at the cost of the finished panorama
+            report.note(f"No 3D world was made: {error or 'out of memory'}")
+            logger.warning("%s", report.notes[-1])
+            return None
+
+    def _publish_splats(self, splats: Splats) -> None:
+        if self._publisher:
+            self._publisher.send_splats(splats)
+
+    def _input_picture(self) -> Image | None:
+        return next(self._source.frames()).image if self._source and self._source.rereadable else None

@@ -1,0 +1,157 @@
+"""Sliding windows: what a generator is asked for, and when."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+
+import cv2
+import numpy as np
+
+from world360.engine.frames import View
+from world360.engine.generators.base import WINDOW_FRAMES, Generator, Label, Window
+from world360.engine.memory import Recall, WorldMemory
+from world360.engine.memory.exposure import gain_between, sparse_grid, with_gain
+from world360.engine.memory.projection import Projection
+from world360.engine.motion import Transition, enlarged
+from world360.native.arrays import Image
+
+CAUSAL_FIRST_WINDOW = 17  # frames; short, so that a stream starts soon
+
+Filled = tuple[View, Image | None]  # a view and its fill, at the output's size; None where the memory's serves
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One of the generator's frames, and the input frame that it is made from."""
+
+    time: float
+    view: View
+    panorama: Image | None = None  # once generated
+
+
+class Scheduler:
+    """Takes one shot through one generator, window by window.
+
+    Between windows, its whole state is `memory`, `index`, `tail` and `last_tick`.
+    """
+
+    def __init__(self, generator: Generator, memory: WorldMemory, first_window: int = WINDOW_FRAMES) -> None:
+        self.generator = generator
+        self.memory = memory
+        self.index = 0  # of the next window
+        self.tail: deque[Sample] = deque(maxlen=max(generator.overlap, 1))  # the latest results
+        self.last_tick = -np.inf  # the time of the latest sample
+        self._first_window = first_window
+        self._last_time = -np.inf
+        self._resized: tuple[Recall, Recall] | None = None
+
+    def fills(self, views: Iterable[View]) -> Iterator[Filled]:
+        """Every view in order, each as soon as its fill is ready."""
+        return self._moving_fills(views) if self.generator.fps else self._still_fills(iter(views))
+
+    def _still_fills(self, views: Iterator[View]) -> Iterator[Filled]:
+        """One panorama stands for a window. It is remembered, so later windows have nothing left to generate."""
+        first = next(views)
+        opening = [first, *islice(views, self._first_window - 1)] if first.is_new else [first]
+        opening = [self.observe(view) for view in opening]
+        for view in chain(opening, map(self.observe, views)):
+            if self.index == 0:
+                (result,) = self.generate([Sample(view.time, view)], [self.recall(view)])
+                self.keep(result)
+            yield view, None
+
+    def _moving_fills(self, views: Iterable[View]) -> Iterator[Filled]:
+        waiting: deque[View] = deque()
+        samples: list[Sample] = []
+        for view in map(self.observe, views):
+            waiting.append(view)
+            if sample := self.sample(view):
+                samples.append(sample)
+            if len(samples) == self.room:
+                yield from self._run_window(samples, waiting)
+                samples = []
+        if waiting:
+            if waiting[-1].time > self.last_tick:  # the last frames need a sample after them
+                samples.append(Sample(waiting[-1].time, waiting[-1]))
+            yield from self._run_window(samples, waiting)
+
+    def _run_window(self, samples: list[Sample], waiting: deque[View]) -> Iterator[Filled]:
+        before = self.tail[-1] if self.tail else None
+        for after in self.generate(samples, [self.recall(sample.view) for sample in samples]):
+            assert after.panorama is not None
+            transition = Transition(after.panorama if before is None else before.panorama, after.panorama)
+            while waiting and waiting[0].time <= after.time + 1e-6:
+                view = waiting.popleft()
+                share = 1.0 if before is None else (view.time - before.time) / (after.time - before.time)
+                yield view, enlarged(transition.at(share), self.memory.size)
+            before = after
+        self.keep(after)
+
+    @property
+    def room(self) -> int:
+        """How many new frames the next window takes."""
+        return (WINDOW_FRAMES if self.index else self._first_window) - min(len(self.tail), self.generator.overlap)
+
+    def observe(self, view: View) -> View:
+        if view.is_new and view.image is not None:
+            self.memory.remember(view.image, view.camera)
+        return replace(view, is_new=False)
+
+    def sample(self, view: View) -> Sample | None:
+        """Samples tick evenly at the generator's rate. Input that is no faster is taken frame for frame."""
+        period = 1 / (self.generator.fps or np.inf)
+        slow, self._last_time = view.time - self._last_time > 0.99 * period, view.time
+        tick = view.time if slow else self.last_tick + period
+        if view.time < tick - 1e-6:
+            return None
+        self.last_tick = tick
+        return Sample(tick, view)
+
+    def recall(self, view: View) -> Recall:
+        """The memory round a view, at the generator's size."""
+        recall = self.memory.recall(view.camera.position)
+        if self._resized is None or self._resized[0] is not recall:
+            self._resized = recall, recall.resized(self.generator.size)
+        return self._resized[1]
+
+    def generate(self, samples: Sequence[Sample], recalls: Sequence[Recall]) -> Iterator[Sample]:
+        """Run one window, and yield its new frames. The memory is not touched, so any thread may do this."""
+        overlap = list(self.tail)[: self.generator.overlap]
+        window = _window(self.index, overlap, samples, [recalls[0]] * len(overlap) + list(recalls))
+        panoramas = islice(self.generator.generate(window), len(overlap), None)
+        for sample, panorama in zip(samples, panoramas, strict=True):
+            self.tail.append(replace(sample, panorama=panorama))
+            yield self.tail[-1]
+        self.index += 1
+
+    def keep(self, result: Sample) -> None:
+        """Write a result back to the memory."""
+        assert result.panorama is not None
+        self.memory.imagine(enlarged(result.panorama, self.memory.size))
+
+
+def _window(index: int, overlap: Sequence[Sample], samples: Sequence[Sample], recalls: Sequence[Recall]) -> Window:
+    samples = [*overlap, *samples]
+    pixels, labels = np.stack([r.colour for r in recalls]), np.stack([r.label for r in recalls])
+    for sample, picture, label in zip(samples, pixels, labels, strict=True):
+        _add_live(sample.view, picture, label)
+        if sample.panorama is not None:
+            picture[:], label[:] = sample.panorama, np.maximum(label, np.uint8(Label.INVENTED))
+    cameras = [sample.view.camera for sample in samples if sample.view.image is not None]
+    sources = [sample.view.image for sample in samples if sample.view.image is not None]
+    return Window(index, pixels, labels, len(overlap), cameras, sources)
+
+
+def _add_live(view: View, pixels: Image, labels: np.ndarray) -> None:
+    """Paste the live picture, at the memory's exposure, which is the one that fills are made at."""
+    if view.image is None:
+        return
+    live = Projection.of(view.image, view.camera, labels.shape[::-1])
+    block, block_labels, inside = live.take(pixels), live.take(labels), live.inset > 0
+    grid = sparse_grid(inside.shape)
+    gain = gain_between(live.colour[grid], block[grid], (inside & (block_labels == Label.REMEMBERED))[grid])
+    cv2.copyTo(live.colour if gain is None else with_gain(live.colour, gain), inside.view(np.uint8), block)
+    block_labels[inside] = Label.LIVE
+    live.put(pixels, block)
+    live.put(labels, block_labels)
