@@ -1,0 +1,57 @@
+"""Files from the Hugging Face hub, with the size said before the download starts."""
+
+import logging
+import shutil
+from functools import cache
+from pathlib import Path
+
+from world360.errors import ModelError
+
+log = logging.getLogger(__name__)
+
+_WORTH_SAYING = 10**7  # bytes
+
+
+def bytes_to_fetch(repository: str, patterns: tuple[str, ...], revision: str | None = None) -> int | None:
+    """How much of these files the cache lacks, or None if the hub does not answer for them."""
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        files = snapshot_download(repository, revision=revision, allow_patterns=list(patterns), dry_run=True)
+    except (OSError, errors.DryRunError, errors.HFValidationError):
+        return None
+    return sum(file.file_size for file in files if file.will_download)
+
+
+def check_room(repository: str, size: int) -> None:
+    from huggingface_hub import constants
+
+    folder = Path(constants.HF_HUB_CACHE)
+    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    if size > free:
+        raise ModelError(
+            f"{repository} needs {size / 1e9:.1f} GB in {folder}, which has {free / 1e9:.1f} GB free; "
+            "make room, or point HF_HOME at a larger disk"
+        )
+
+
+@cache
+def fetch(repository: str, patterns: tuple[str, ...], revision: str | None = None) -> Path:
+    """The folder that holds the repository's matching files. Without a connection, an earlier download serves."""
+    from huggingface_hub import errors, snapshot_download
+
+    size = bytes_to_fetch(repository, patterns, revision)
+    if size is not None and size > _WORTH_SAYING:
+        check_room(repository, size)
+        log.info("Downloading %.2f GB of %s, once", size / 1e9, repository)
+    try:
+        return Path(
+            snapshot_download(
+                repository, revision=revision, allow_patterns=list(patterns), local_files_only=size is None
+            )
+        )
+    except (OSError, errors.HFValidationError) as error:
+        raise ModelError(
+            f"{repository} is not a folder here, and the Hugging Face hub did not supply it; "
+            "check the name and the connection, or download it elsewhere and name its folder"
+        ) from error

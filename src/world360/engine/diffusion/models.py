@@ -1,0 +1,140 @@
+"""Finding a checkpoint, and learning what it is, before any weights are read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+
+from world360.engine.diffusion import hub
+from world360.errors import ModelError
+
+DEFAULT_MODEL = "Wan-AI/Wan2.1-VACE-1.3B-diffusers"
+VACE = "WanVACETransformer3DModel"
+CARD = "world360.json"
+DESCRIPTIONS = ("model_index.json", CARD, "*/config.json", "scheduler/*")
+WEIGHTS = ("transformer/*", "vae/*", "text_encoder/*", "tokenizer/*")
+
+_GENERATORS = {VACE: "wan"}  # by the transformer's class
+
+_Side = Annotated[int, msgspec.Meta(gt=0, multiple_of=16)]
+_T = TypeVar("_T")
+
+
+class File(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Extra weights, in a hub repository or else relative to the model's folder."""
+
+    file: str
+    repository: str | None = None
+    revision: str | None = None
+
+    def fetch(self, folder: Path) -> Path:
+        path = (hub.fetch(self.repository, (self.file,), self.revision) if self.repository else folder) / self.file
+        if not path.is_file():
+            raise ModelError(f"{path} is missing; restore it, or take it out of the model's {CARD}")
+        return path
+
+
+class Adapter(File, frozen=True):
+    """A LoRA. A `panorama` one gets latitude-warped noise; a `few-step` one gets fresh noise between its steps."""
+
+    role: Literal["panorama", "few-step", "other"] = "other"
+    scale: float = 1.0
+
+
+class Card(msgspec.Struct, frozen=True):
+    """How a model wants to be run: the contents of its world360.json."""
+
+    width: _Side = 1024
+    height: _Side = 512
+    fps: Annotated[float, msgspec.Meta(gt=0)] = 16.0
+    adapters: tuple[str | Adapter, ...] = ()  # a string is a key of ADAPTERS, or else a file
+    steps: Annotated[int, msgspec.Meta(gt=0)] | None = None  # of the default preset
+    guidance: float | None = None
+    circular: Literal["exact", "padded"] = "exact"  # how the VAE joins the sides
+    small_decoder: File | None = None  # TAEHV weights, for the real-time preset
+
+
+ADAPTERS = {  # both were trained on the 1.3B model, whose blocks VACE 1.3B shares
+    "panowan": Adapter("latest-lora.ckpt", "YOUSIKI/PanoWan", role="panorama"),
+    "self-forcing": Adapter(
+        "LoRAs/Wan2_1_self_forcing_1_3B/Wan2_1_self_forcing_dmd_1_3B_lora_rank_32_fp16.safetensors",
+        "Kijai/WanVideo_comfy",
+        "b04f12a71005567610c4565c3ac5e5ee93824eef",
+        role="few-step",
+    ),
+}
+_TAEHV = File("taew2_1.safetensors", "Kijai/WanVideo_comfy")
+
+# By class, layers and heads, so that a local copy is recognised too. PanoWan was trained at 896×448.
+PUBLISHED = {
+    (VACE, 30, 12): Card(896, 448, adapters=("panowan", "self-forcing"), small_decoder=_TAEHV),
+    (VACE, 40, 40): Card(small_decoder=_TAEHV),
+}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model in diffusers' folder layout. One from the hub has only its descriptions until `fetch_weights`."""
+
+    name: str
+    folder: Path
+    kind: str  # the transformer's class
+    card: Card
+    from_hub: bool
+
+    def config(self, part: str) -> dict[str, Any]:
+        return _read(self.folder / part / ("scheduler_config.json" if part == "scheduler" else "config.json"), dict)
+
+    @property
+    def adapters(self) -> tuple[Adapter, ...]:
+        return tuple(
+            ADAPTERS.get(entry, Adapter(entry)) if isinstance(entry, str) else entry for entry in self.card.adapters
+        )
+
+    def fetch_weights(self) -> Path:
+        return hub.fetch(self.name, WEIGHTS) if self.from_hub else self.folder
+
+
+def find_checkpoint(model: str) -> Checkpoint:
+    """Read the descriptions of a folder or a hub id."""
+    folder = Path(model).expanduser()
+    from_hub = not folder.exists() and model.count("/") == 1 and model[0] not in "./~"
+    if from_hub:
+        folder = hub.fetch(model, DESCRIPTIONS)
+    if not (folder / "model_index.json").is_file():
+        problem = "has no model_index.json" if folder.exists() else "does not exist"
+        raise ModelError(f"{model} {problem}; name a folder or hub id in diffusers' layout, such as {DEFAULT_MODEL}")
+    index = _read(folder / "model_index.json", dict)
+    match index.get("transformer"), index.get("transformer_2"):
+        case [_, str(kind)], None | [_, None]:
+            config = _read(folder / "transformer" / "config.json", dict)
+        case _:
+            raise ModelError(
+                f"{model} is a {index.get('_class_name')}, which does not have exactly one transformer; "
+                f"use a model such as {DEFAULT_MODEL}"
+            )
+    if (folder / CARD).is_file():
+        card = _read(folder / CARD, Card)
+    else:
+        card = PUBLISHED.get((kind, config.get("num_layers", 0), config.get("num_attention_heads", 0)), Card())
+    if card.width != 2 * card.height:
+        raise ModelError(f"{folder / CARD}: width must be twice the height, not {card.width}×{card.height}")
+    return Checkpoint(model, folder.resolve(), kind, card, from_hub)
+
+
+def generator_for(model: str) -> str:
+    """The name of the generator that fits a checkpoint."""
+    kind = find_checkpoint(model).kind
+    if kind not in _GENERATORS:
+        raise ModelError(f"{model} holds a {kind}, which no generator runs; they take {', '.join(_GENERATORS)}")
+    return _GENERATORS[kind]
+
+
+def _read(path: Path, kind: type[_T]) -> _T:
+    try:
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=kind)
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read ({error.strerror}); download the model again") from error
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ModelError(f"{path} is not valid: {error}") from error
