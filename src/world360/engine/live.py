@@ -35,19 +35,19 @@ def live_fills(scheduler: Scheduler, views: Iterable[View]) -> Iterator[Filled]:
     room = scheduler.room if moving else 1
     try:
         for view in map(scheduler.observe, views):
-            if job is None and not scheduler.index and fill is None:
+            if job is None and not scheduler.state.index and fill is None:
                 fill = _wash(scheduler.memory.recall(view.camera.position), size)
             if job is not None and job.done():
                 job.result()
                 job, room = None, scheduler.room
-                scheduler.keep(scheduler.tail[-1])
+                scheduler.keep(scheduler.state.tail[-1])
             if sample := scheduler.sample(view):
                 recent.append(sample)
                 while len(recent) > room:  # when the generator falls behind, it skips ahead
                     recent.popleft()
                 if ready and (panorama := ready.popleft().panorama) is not None:
                     fill = enlarged(panorama, size)
-            if job is None and len(recent) == room and len(ready) <= room and (moving or not scheduler.index):
+            if job is None and len(recent) == room and len(ready) <= room and (moving or not scheduler.state.index):
                 job = worker.submit(work, list(recent), scheduler.recall(view))
                 recent.clear()
             yield view, fill

@@ -30,20 +30,24 @@ class Sample:
     panorama: Image | None = None  # once generated
 
 
-class Scheduler:
-    """Takes one shot through one generator, window by window.
+@dataclass
+class WindowState:
+    """With the memory, all that a shot carries from one window to the next."""
 
-    Between windows, its whole state is `memory`, `index`, `tail` and `last_tick`.
-    """
+    index: int = 0  # of the next window
+    tail: tuple[Sample, ...] = ()  # the latest results: the overlap, and at least one
+    last_tick: float = -np.inf  # the time of the latest sample
+    last_time: float = -np.inf  # and of the latest view
+
+
+class Scheduler:
+    """Takes one shot through one generator, window by window."""
 
     def __init__(self, generator: Generator, memory: WorldMemory, first_window: int = WINDOW_FRAMES) -> None:
         self.generator = generator
         self.memory = memory
-        self.index = 0  # of the next window
-        self.tail: deque[Sample] = deque(maxlen=max(generator.overlap, 1))  # the latest results
-        self.last_tick = -np.inf  # the time of the latest sample
+        self.state = WindowState()
         self._first_window = first_window
-        self._last_time = -np.inf
         self._resized: tuple[Recall, Recall] | None = None
 
     def fills(self, views: Iterable[View]) -> Iterator[Filled]:
@@ -56,7 +60,7 @@ class Scheduler:
         opening = [first, *islice(views, self._first_window - 1)] if first.is_new else [first]
         opening = [self.observe(view) for view in opening]
         for view in chain(opening, map(self.observe, views)):
-            if self.index == 0:
+            if self.state.index == 0:
                 (result,) = self.generate([Sample(view.time, view)], [self.recall(view)])
                 self.keep(result)
             yield view, None
@@ -72,12 +76,12 @@ class Scheduler:
                 yield from self._run_window(samples, waiting)
                 samples = []
         if waiting:
-            if waiting[-1].time > self.last_tick:  # the last frames need a sample after them
+            if waiting[-1].time > self.state.last_tick:  # the last frames need a sample after them
                 samples.append(Sample(waiting[-1].time, waiting[-1]))
             yield from self._run_window(samples, waiting)
 
     def _run_window(self, samples: list[Sample], waiting: deque[View]) -> Iterator[Filled]:
-        before = self.tail[-1] if self.tail else None
+        before = self.state.tail[-1] if self.state.tail else None
         for after in self.generate(samples, [self.recall(sample.view) for sample in samples]):
             assert after.panorama is not None
             transition = Transition(after.panorama if before is None else before.panorama, after.panorama)
@@ -91,7 +95,9 @@ class Scheduler:
     @property
     def room(self) -> int:
         """How many new frames the next window takes."""
-        return (WINDOW_FRAMES if self.index else self._first_window) - min(len(self.tail), self.generator.overlap)
+        return (WINDOW_FRAMES if self.state.index else self._first_window) - min(
+            len(self.state.tail), self.generator.overlap
+        )
 
     def observe(self, view: View) -> View:
         if view.is_new and view.image is not None:
@@ -101,11 +107,11 @@ class Scheduler:
     def sample(self, view: View) -> Sample | None:
         """Samples tick evenly at the generator's rate. Input that is no faster is taken frame for frame."""
         period = 1 / (self.generator.fps or np.inf)
-        slow, self._last_time = view.time - self._last_time > 0.99 * period, view.time
-        tick = view.time if slow else self.last_tick + period
+        slow, self.state.last_time = view.time - self.state.last_time > 0.99 * period, view.time
+        tick = view.time if slow else self.state.last_tick + period
         if view.time < tick - 1e-6:
             return None
-        self.last_tick = tick
+        self.state.last_tick = tick
         return Sample(tick, view)
 
     def recall(self, view: View) -> Recall:
@@ -117,13 +123,13 @@ class Scheduler:
 
     def generate(self, samples: Sequence[Sample], recalls: Sequence[Recall]) -> Iterator[Sample]:
         """Run one window, and yield its new frames. The memory is not touched, so any thread may do this."""
-        overlap = list(self.tail)[: self.generator.overlap]
-        window = _window(self.index, overlap, samples, [recalls[0]] * len(overlap) + list(recalls))
+        overlap = self.state.tail[: self.generator.overlap]
+        window = _window(self.state.index, overlap, samples, [recalls[0]] * len(overlap) + list(recalls))
         panoramas = islice(self.generator.generate(window), len(overlap), None)
         for sample, panorama in zip(samples, panoramas, strict=True):
-            self.tail.append(replace(sample, panorama=panorama))
-            yield self.tail[-1]
-        self.index += 1
+            self.state.tail = (*self.state.tail, replace(sample, panorama=panorama))[-max(self.generator.overlap, 1) :]
+            yield self.state.tail[-1]
+        self.state.index += 1
 
     def keep(self, result: Sample) -> None:
         """Write a result back to the memory."""

@@ -20,7 +20,7 @@ from world360.native.region import Region
 from world360.native.remap import perspective_to_erp, resize_erp
 
 UNKNOWN_GREY = 128
-_SENIORITY = 0.1  # how much more central a new view must be to replace an old one; equal views would ghost
+_SENIORITY = 0.3  # how much more central a new view must be to replace an old one; equal views would ghost
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ class WorldMemory:
         self._recalled: tuple[Floats, Recall] | None = None
 
     def remember(self, image: Image, camera: Camera, depth: Floats | None = None) -> None:
-        """Keep a picture, with its distances along each ray if they are known. Each place keeps its most central view."""
+        """Keep a picture, with its distances along each ray if known. Each place keeps its most central view."""
         view = Projection.of(image, camera, self.size) if depth is None else self._place(image, camera, depth)
         seen, inset = view.take(self._seen), view.take(self._inset)
         colour = _matched(view.colour, seen, (view.inset > 0) & (inset > 0), view.inset > 0)
@@ -93,7 +93,7 @@ class WorldMemory:
         new, old = np.maximum(view.inset, 0), np.maximum(inset, 0)
         lead = (new - old) / (new + old + 1e-9) - _SENIORITY
         lead[(new == 0) | (old == 0)] = -1  # nothing to blend
-        lay_over(seen, colour, lead, feather=0.1, reach=0.8, band=(-1, 1), wrap=False)
+        lay_over(seen, colour, lead, feather=0.1, reach=_SENIORITY, band=(-1, 1), wrap=False)
         view.put(self._seen, seen)
         view.put(self._inset, np.maximum(inset, view.inset))
         self._recalled = None

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+from tests.rooms import make_room
+from tests.scenes import pan, panorama, psnr
+from world360.engine.generators.base import Label
+from world360.engine.memory import WorldMemory
+from world360.native import Camera, resize_erp, rotation_from_angles
+
+SIZE, HERE = (512, 256), np.zeros(3)
+
+
+def remembering(frames, cameras):
+    memory = WorldMemory(SIZE)
+    for image, camera in zip(frames, cameras, strict=True):
+        memory.remember(image, camera)
+    return memory
+
+
+@pytest.mark.parametrize("pitch", [0, 80])
+def test_a_full_turn_is_recalled_as_it_was(pitch):
+    frames, cameras = pan(panorama(), 24, (192, 128), 80, sweep=345, pitch=pitch)
+    recall = remembering(frames, cameras).recall(HERE)
+    assert psnr(recall.colour[recall.observed], resize_erp(panorama(), SIZE)[recall.observed]) > 33
+    assert recall.observed[128 if pitch == 0 else 0].all() and not recall.observed[-1].any()
+    assert np.isinf(recall.depth).all()
+
+
+def test_labels_tell_seen_from_invented_and_the_first_invention_stays():
+    memory = remembering(*pan(panorama(), 1, (160, 120), 60))
+    assert set(np.unique(memory.recall(HERE).label)) == {Label.EMPTY, Label.REMEMBERED}
+    assert (memory.recall(HERE).colour[:, 0] == 128).all()
+    for level in (40, 200):
+        memory.imagine(np.full((256, 512, 3), level, np.uint8))
+    recall = memory.recall(HERE)
+    assert (recall.colour[:, 0] == 40).all() and (recall.label[:, 0] == Label.INVENTED).all()
+    assert recall.label[128, 256] == Label.REMEMBERED
+
+
+def test_drifting_exposure_is_undone():
+    frames, cameras = pan(panorama(), 12, (192, 128), 70, sweep=120)
+    darkened = [(frame * gain).astype(np.uint8) for frame, gain in zip(frames, np.linspace(1, 0.6, 12), strict=True)]
+    recall = remembering(darkened, cameras).recall(HERE)
+    assert psnr(recall.colour[recall.observed], resize_erp(panorama(), SIZE)[recall.observed]) > 30
+
+
+def test_a_view_seen_again_with_other_content_leaves_no_ghost():
+    (first,), (camera,) = pan(panorama(), 1, (160, 120), 60)
+    second = first.copy()
+    second[50:70, 70:90] = 255 - second[50:70, 70:90]
+    once, twice = (remembering(f, [camera] * len(f)).recall(HERE) for f in ([first], [first, second]))
+    assert np.abs(once.colour.astype(int) - twice.colour).max() < 12
+
+
+def test_pictures_with_depth_are_recalled_with_parallax():
+    room, there = make_room(3), np.array([0.4, -0.1, 0.3])
+    with_depth, without = WorldMemory(SIZE), WorldMemory(SIZE)
+    for step, yaw in enumerate(range(0, 360, 60)):
+        camera = Camera(200, 200, 90, rotation_from_angles(yaw), np.array([-0.04 * step, 0, 0]))
+        image, depth = room.render(camera)
+        with_depth.remember(image, camera, depth)
+        without.remember(image, camera)
+    truth, depth = room.render(Camera(*SIZE, position=there))
+    recall = with_depth.recall(there)
+    seen = recall.observed
+    assert seen[100:156].mean() > 0.9
+    assert np.median(np.abs(recall.depth[seen] / depth[seen] - 1)) < 0.01
+    assert psnr(recall.colour[seen], truth[seen]) > psnr(without.recall(there).colour[seen], truth[seen]) + 6
+
+
+def test_a_saved_memory_carries_on_exactly(tmp_path):
+    frames, cameras = pan(panorama(), 4, (160, 120), 60)
+    memory = remembering(frames[:3], cameras[:3])
+    memory.imagine(resize_erp(panorama(), SIZE))
+    memory.save(tmp_path / "memory")
+    loaded = WorldMemory.load(tmp_path / "memory")
+    for each in (memory, loaded):
+        each.remember(frames[3], cameras[3])
+    np.testing.assert_array_equal(loaded.recall(HERE).colour, memory.recall(HERE).colour)
+    np.testing.assert_array_equal(loaded.recall(HERE).label, memory.recall(HERE).label)
