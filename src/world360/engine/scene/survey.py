@@ -1,0 +1,61 @@
+"""Depth for a panorama that was seen from one place only."""
+
+import logging
+
+import cv2
+import numpy as np
+
+from world360.engine.settings import Settings
+from world360.native.arrays import Floats, Image, Mask
+from world360.native.camera import Camera
+from world360.recon import mono
+from world360.recon.layout import layout_depth
+from world360.recon.viewpoint import Viewpoint
+from world360.report import Finding, Report
+
+logger = logging.getLogger(__name__)
+
+CAMERA_HEIGHT = 1.6  # metres, unless the settings say otherwise
+_INVENTED_WEIGHT = 0.3
+
+
+def single_viewpoint(
+    panorama: Image, observed: Mask, settings: Settings, report: Report, download: bool = False
+) -> list[Viewpoint]:
+    """A level panorama at the origin, with depth from the monocular model if it is at hand, or else the layout prior."""
+    height = settings.camera_height or CAMERA_HEIGHT
+    if (depth := _model_depth(panorama, report, download)) is not None:
+        depth *= height / mono.drop_to_ground([depth])
+        report.findings["depth"] = Finding("monocular", False, f"guessed from one viewpoint by {mono.MODEL}")
+    else:
+        depth = layout_depth(panorama, height)
+        report.findings["depth"] = Finding("layout_prior", False, "flat ground, upright surroundings and a far sky")
+    report.findings["scale"] = scale_finding(settings)
+    return [Viewpoint(Camera(*panorama.shape[1::-1]), panorama, depth, weight_of(observed))]
+
+
+def scale_finding(settings: Settings) -> Finding:
+    told = "as told" if settings.camera_height else "set it with --camera-height"
+    detail = f"estimated metres, for a camera {settings.camera_height or CAMERA_HEIGHT:g} m above the ground ({told})"
+    return Finding("camera_height", False, detail)
+
+
+def weight_of(observed: Mask) -> Floats:  # -> [256, 512]
+    real = cv2.resize(255 * observed.astype(np.uint8), (512, 256), interpolation=cv2.INTER_AREA) > 127
+    return np.where(real, np.float32(1), np.float32(_INVENTED_WEIGHT))
+
+
+def _model_depth(panorama: Image, report: Report, download: bool) -> Floats | None:
+    folder = mono.cached_model()
+    if folder is None and not download:
+        return None
+    try:
+        if folder is None:
+            logger.info("Downloading the depth model %s (about 100 MB), since there is no parallax", mono.MODEL)
+            folder = mono.download_model()
+        return mono.fused_depth(panorama, mono.load_predictor(folder))
+    except Exception as error:  # the hub, safetensors and torch share no base class, and the prior always works
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        report.note(f"The depth model {mono.MODEL} could not be {'used' if folder else 'downloaded'}: {cause}")
+        logger.warning("%s", report.notes[-1])
+        return None

@@ -1,0 +1,156 @@
+"""Tracks round the whole sphere of a 360° video, and the keyframes at which they show parallax."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from world360.native.arrays import Floats, Image, Ints, Mask
+from world360.native.camera import Camera
+from world360.native.remap import rotate_erp
+from world360.recon.rig import Sighting
+from world360.recon.tracks import find_corners, follow
+
+_TRACKS = 1600  # at a width of 2048
+_FEWEST_TRACKS = 24
+_TRACKS_BETWEEN_KEYFRAMES = 200
+_PARALLAX = math.radians(1.5)  # that a third of the tracks must show
+_HIGHEST_LATITUDE = 68.0  # degrees; the poles are too stretched to track, and one holds the tripod
+_FLOW_WIDTH = 512
+_PATIENCE = 4  # blurred or covered frames that tracks can jump
+
+
+@dataclass(frozen=True)
+class _Tracked:
+    """One frame, turned back to the axes of its shot so that patches keep their shape."""
+
+    steadied: Image
+    steadied_from_camera: Floats
+    ids: Ints
+    points: Floats  # [N, 2] in `steadied`
+
+    @property
+    def sphere(self) -> Camera:
+        return Camera(*self.steadied.shape[::-1])
+
+    @property
+    def rays(self) -> Floats:  # in the camera's axes
+        return self.sphere.rays(self.points.astype(float)) @ self.steadied_from_camera
+
+
+def sight(frames: Iterable[tuple[Image, Mask | None]]) -> Iterator[Sighting]:
+    """One sighting for each pair of a grey panorama and, if some of it is invented, a mask of its real pixels."""
+    tracker, waiting = _Tracker(), deque[tuple[Image, Mask | None]]()
+    unread, tried = iter(frames), 0
+    while True:
+        if tried == len(waiting) <= _PATIENCE and (frame := next(unread, None)):
+            waiting.append(frame)
+        if not waiting:
+            return
+        if tried == len(waiting) or not tracker.has_tracks:
+            yield tracker.restart(*waiting.popleft())
+            tried = 0
+        elif sighting := tracker.advance(*waiting[tried]):
+            skipped = Sighting(np.empty(0, int), np.empty((0, 3)), sighting.camera)
+            yield from [*[skipped] * tried, sighting]
+            waiting, tried = deque(list(waiting)[tried + 1 :]), 0
+        else:
+            tried += 1
+
+
+class _Tracker:
+    def __init__(self) -> None:
+        self._last = self._key = _Tracked(np.empty((0, 0), np.uint8), np.eye(3), np.empty(0, int), np.empty((0, 2)))
+        self._next_id = 0
+        self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+        self._flow.setFinestScale(1)
+
+    @property
+    def has_tracks(self) -> bool:
+        return len(self._last.ids) >= _FEWEST_TRACKS
+
+    def restart(self, grey: Image, real: Mask | None) -> Sighting:
+        frame = _Tracked(grey, np.eye(3), np.empty(0, int), np.empty((0, 2)))
+        return replace(self._add_keyframe(frame, real), is_cut=True)
+
+    def advance(self, grey: Image, real: Mask | None) -> Sighting | None:
+        """None, with nothing changed, if too few tracks can be followed into this frame."""
+        frame = self._followed(grey)
+        if len(frame.ids) < max(_FEWEST_TRACKS, 0.1 * len(self._last.ids)):
+            return None
+        before = (self._key.rays @ self._key.steadied_from_camera.T)[np.searchsorted(self._key.ids, frame.ids)]
+        rotation, parallax = _turn(before, frame.rays)
+        has_moved = bool(np.percentile(parallax, 67) > _PARALLAX)
+        if has_moved or len(frame.ids) < 0.6 * len(self._key.ids):
+            sighting = replace(self._add_keyframe(frame, real), has_moved=has_moved)
+        else:
+            self._last, some = frame, slice(None, None, 1 + len(frame.ids) // _TRACKS_BETWEEN_KEYFRAMES)
+            sighting = Sighting(frame.ids[some].copy(), frame.rays[some].astype(np.float32), frame.sphere)
+        return replace(sighting, camera=replace(frame.sphere, rotation=rotation))
+
+    def _followed(self, grey: Image) -> _Tracked:
+        """Coarse dense flow finds the turn and a guess for each track; Lucas-Kanade then makes it exact."""
+        last, sphere = self._last, self._last.sphere
+        small = Camera(min(_FLOW_WIDTH, sphere.width), min(_FLOW_WIDTH, sphere.width) // 2)
+        before, after = (cv2.resize(g, small.size, interpolation=cv2.INTER_AREA) for g in (last.steadied, grey))
+        after, margin = rotate_erp(after, last.steadied_from_camera.T), small.width // 8
+        flow = self._flow.calc(_wrapped(before, margin), _wrapped(after, margin), None)
+        starts = last.points * (small.width / sphere.width)
+        ends = starts + flow[starts[:, 1].astype(int), starts[:, 0].astype(int) + margin]
+        guesses = small.rays(ends) @ last.steadied_from_camera
+        rotation, _ = _turn(small.rays(starts), guesses)
+
+        steadied, margin = rotate_erp(grey, rotation.T), sphere.width // 32
+        steps = (sphere.pixels(guesses @ rotation.T) - last.points + sphere.width / 2) % sphere.width - sphere.width / 2
+        starts = last.points + np.array([margin, 0])
+        ends, kept = follow(_wrapped(last.steadied, margin), _wrapped(steadied, margin), starts, starts + steps, 1)
+        ends[:, 0] = (ends[:, 0] - margin) % sphere.width
+        kept &= np.abs(ends[:, 1] / sphere.height - 0.5) < _HIGHEST_LATITUDE / 180
+        return _Tracked(steadied, rotation, last.ids[kept], ends[kept])
+
+    def _add_keyframe(self, frame: _Tracked, real: Mask | None) -> Sighting:
+        width, height = frame.sphere.size
+        wanted, shrink = round(_TRACKS * (width / 2048) ** 0.7), 2 if width > 1024 else 1
+        if len(frame.ids) < 0.9 * wanted:
+            size = width // shrink, height // shrink
+            grey = cv2.resize(frame.steadied, size, interpolation=cv2.INTER_AREA)
+            allowed = np.zeros_like(grey)
+            allowed[np.abs(np.linspace(-90, 90, size[1])) < _HIGHEST_LATITUDE - 3] = 1
+            spacing, corners = max(3, round(0.5 * math.sqrt(grey.size / wanted))), frame.points / shrink
+            if real is not None:
+                corners = _topped_up(grey, corners, wanted, spacing, allowed & _steadied_mask(real, frame, size))
+            if real is None or len(corners) < 4 * _FEWEST_TRACKS:  # invented pixels are the last resort
+                corners = _topped_up(grey, corners, wanted, spacing, allowed)
+            fresh = self._next_id + np.arange(len(corners) - len(frame.ids))
+            frame = replace(frame, ids=np.concatenate([frame.ids, fresh]), points=corners * shrink)
+            self._next_id += len(fresh)
+        self._last = self._key = frame
+        return Sighting(frame.ids, frame.rays, frame.sphere, is_key=True)
+
+
+def _topped_up(grey: Image, corners: Floats, wanted: int, spacing: int, allowed: Image) -> Floats:
+    return np.concatenate([corners, find_corners(grey, wanted - len(corners), spacing, corners, allowed)])
+
+
+def _steadied_mask(real: Mask, frame: _Tracked, size: tuple[int, int]) -> Mask:
+    """Kept clear of the edge of what is real, which moves with the camera."""
+    turned = rotate_erp(255 * real.astype(np.uint8), frame.steadied_from_camera.T, size)
+    return cv2.erode(turned, np.ones((9, 9))) > 250
+
+
+def _wrapped(grey: Image, margin: int) -> Image:
+    return cv2.copyMakeBorder(grey, 0, 0, margin, margin, cv2.BORDER_WRAP)
+
+
+def _turn(before: Floats, after: Floats) -> tuple[Floats, Floats]:
+    """The rotation that best takes the rays `after` to those `before`, and the angle left over at each."""
+    weights = np.ones(len(before))
+    for _ in range(6):
+        rotation = Rotation.align_vectors(before, after, weights)[0].as_matrix()
+        left = np.linalg.norm(before - after @ rotation.T, axis=1)
+        weights = 1 / (1 + (left / (2 * np.median(left) + 1e-9)) ** 2)
+    return rotation, left

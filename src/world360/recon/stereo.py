@@ -1,0 +1,113 @@
+"""Dense depth of a panorama from its parallax against others.
+
+Each pair is turned so that its baseline runs through the poles. Every point then slides along a meridian, and an
+ordinary stereo matcher applies. The work is done in nearness, 1 / distance, whose error does not grow with distance.
+"""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from world360.native.arrays import Floats, Image
+from world360.native.camera import Camera
+from world360.native.parallel import kernel, run_parallel
+from world360.native.remap import rotate_erp
+
+_BASELINES = (0.05, 0.13, 0.28)  # as shares of the scene's median distance, on each side
+_MOST_DISPARITY = 40.0  # degrees
+_WINDOW = (5, 5)
+_NOISE = 2.0  # grey levels
+_BEST_PRECISION, _WORST_PRECISION = 0.15, 0.8  # pixels
+
+
+def partners(cameras: Sequence[Camera], index: int, reach: float) -> list[int]:
+    """The cameras to match one against, before and after it. `reach` is the scene's median distance."""
+    baselines = np.linalg.norm([camera.position - cameras[index].position for camera in cameras], axis=1) / reach
+    chosen = []
+    for side in (range(index - 1, -1, -1), range(index + 1, len(cameras))):
+        usable = [other for other in side if baselines[other] > _BASELINES[0] / 4]
+        for wanted in _BASELINES[: len(usable)]:
+            chosen.append(min(usable, key=lambda other: abs(math.log(baselines[other] / wanted))))
+            usable.remove(chosen[-1])
+    return [other for other in chosen if baselines[other] < 2 * _BASELINES[-1]]
+
+
+def measure_nearness(
+    grey: Image, camera: Camera, others: Sequence[tuple[Image, Camera]], nearest: float
+) -> tuple[Floats, Floats]:
+    """1 / distance where two pairs agree on it and NaN elsewhere, and its standard error; both of `grey`'s size.
+
+    `nearest` is the least distance to look for.
+    """
+    pairs = np.array([_match(grey, camera, *other, nearest) for other in others], np.float32)
+    fused = np.empty((2, *grey.shape), np.float32)
+    run_parallel(_fuse_rows, len(grey), pairs.reshape(-1, *grey.shape, 2), min(2, max(1, len(others))), fused)
+    return fused[0], fused[1]
+
+
+def _match(grey: Image, camera: Camera, other: Image, other_camera: Camera, nearest: float) -> Floats:  # [H, W, 2]
+    """Nearness and its standard error, from one pair."""
+    baseline = other_camera.position - camera.position
+    length, pixel = float(np.linalg.norm(baseline)), math.pi / len(grey)
+    world_from_pair = Rotation.align_vectors(baseline, [0, 1, 0])[0].as_matrix()
+    left = cv2.transpose(rotate_erp(grey, camera.rotation.T @ world_from_pair))  # [W, H]; each row is a meridian
+    right = cv2.transpose(rotate_erp(other, other_camera.rotation.T @ world_from_pair))
+
+    count = 16 * math.ceil(min(length / nearest, math.radians(_MOST_DISPARITY)) / pixel / 16)
+    matcher = cv2.StereoSGBM.create(
+        minDisparity=-2,
+        numDisparities=count,
+        blockSize=_WINDOW[0],
+        P1=150,
+        P2=1200,
+        disp12MaxDiff=1,
+        preFilterCap=31,
+        uniquenessRatio=8,
+        speckleWindowSize=60,
+        speckleRange=1,
+        mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY,
+    )
+    padded = (cv2.copyMakeBorder(side, 0, 0, count, 0, cv2.BORDER_REPLICATE) for side in (left, right))
+    coarse = matcher.compute(*padded)[:, count:].astype(np.float32) / 16
+    disparity, precision = _refined(left, right, cv2.medianBlur(coarse, 5))
+    disparity[(coarse < -2) | (precision > _WORST_PRECISION)] = np.nan
+
+    angle = disparity * np.float32(pixel)
+    from_pole = (np.arange(len(grey), dtype=np.float32) + 0.5) * np.float32(pixel) - angle  # in the other panorama
+    leverage = np.float32(length) * np.sin(from_pole.clip(1e-3, math.pi - 1e-3))
+    found = cv2.transpose(cv2.merge([np.sin(angle) / leverage, precision * np.float32(pixel) / leverage]))
+    return rotate_erp(found, world_from_pair.T @ camera.rotation)
+
+
+def _refined(left: Image, right: Image, disparity: Floats) -> tuple[Floats, Floats]:
+    """A step of Lucas-Kanade along the rows, and its precision in pixels: poor where blank or badly matched."""
+    rows, columns = np.indices(left.shape, np.float32)
+    still = left.astype(np.float32)
+    moved = cv2.remap(right.astype(np.float32), columns - disparity, rows, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+    slope = cv2.Sobel(still + moved, -1, 1, 0, scale=1 / 16)
+    difference = moved - still
+    difference -= cv2.blur(difference, (15, 15))  # exposure
+    texture = cv2.blur(slope * slope, _WINDOW) + 1e-3
+    misfit = cv2.blur(difference * difference, _WINDOW) + _NOISE**2
+    step = (cv2.blur(slope * difference, _WINDOW) / (texture + 1)).clip(-0.7, 0.7)
+    return disparity + step, np.sqrt(_BEST_PRECISION**2 + misfit / texture / (_WINDOW[0] * _WINDOW[1]))
+
+
+@kernel
+def _fuse_rows(start: int, stop: int, pairs: Floats, fewest: int, fused: Floats) -> None:
+    """At each pixel, the weighted mean of the largest group of pairs that agree."""
+    for y in range(start, stop):
+        for x in range(pairs.shape[2]):
+            most, best_weight, best_total = fewest, 0.0, np.nan
+            for a in range(len(pairs)):
+                count, weight, total = 0, 0.0, 0.0
+                for b in range(len(pairs)):
+                    value, error = pairs[b, y, x, 0], pairs[b, y, x, 1]
+                    if abs(value - pairs[a, y, x, 0]) < 2 * max(error, pairs[a, y, x, 1]) + 0.02 * abs(value):
+                        count, weight, total = count + 1, weight + 1 / error**2, total + value / error**2
+                if count > most or (count == most and weight > best_weight):
+                    most, best_weight, best_total = count, weight, total
+            fused[0, y, x], fused[1, y, x] = best_total / best_weight, 1 / np.sqrt(best_weight)
