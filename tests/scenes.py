@@ -3,25 +3,16 @@
 import math
 from functools import cache
 
-import cv2
 import numpy as np
 
 from world360 import native
+from world360.engine.demo import demo_panorama
 
 
 @cache
 def panorama(width=1024, seed=0):
-    """A level, textured outdoor panorama. It is shared between tests, so it is read-only."""
-    random = np.random.default_rng(seed)
-    height = width // 2
-    image = np.zeros((height, width, 3), np.float32)
-    image[: height // 2], image[height // 2 :] = (120, 160, 220), (90, 110, 60)
-    for _ in range(40):
-        left, across, up = (random.random(3) * (width, width / 25, height / 7)).astype(int)
-        image[height // 2 - up : height // 2 + 4, left : left + across] = random.uniform(50, 200, 3)
-    for cells in (16, 64, 128, 256, 512):
-        image += native.resize_erp(random.normal(0, 9, (cells // 2, cells, 1)), (width, height))
-    image = cv2.GaussianBlur(image, None, 0.6).clip(0, 255).astype(np.uint8)
+    """The demo scene, which is level. It is shared between tests, so it is read-only."""
+    image = demo_panorama(width, seed)
     image.flags.writeable = False
     return image
 
