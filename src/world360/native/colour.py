@@ -52,14 +52,13 @@ def _yuv_from_rgb(source: Image, top: int, left: int, luma: Image, blue: Image, 
 class ToneMap(NamedTuple):
     """The way from R'G'B' codes to sRGB, as tables."""
 
-    linear: Floats  # [codes] light, by a channel's code
-    gain: Floats  # [codes] what brings a pixel's light within 0..1, by its largest code; this keeps its hue
+    light: Floats  # [codes] to be shown, from 0 to 1, for a channel's code
     gamut: Floats  # [3, 3] to sRGB's primaries
     encoded: Image  # [steps] sRGB, at equal steps of light from 0 to 1
 
 
 def map_tones(codes: NDArray[np.uint16], tone_map: ToneMap) -> Image:
-    """sRGB from `[H, W, 3]` codes. Codes past the end of the tables count as the last."""
+    """sRGB from `[H, W, 3]` codes. Codes past the end of the table count as the last."""
     image = np.empty(codes.shape, np.uint8)
     run_parallel(_map_tones, len(codes), np.ascontiguousarray(codes), *tone_map, image)
     return image
@@ -67,14 +66,14 @@ def map_tones(codes: NDArray[np.uint16], tone_map: ToneMap) -> Image:
 
 @kernel
 def _map_tones(
-    start: int, stop: int, codes: NDArray[np.uint16], linear: Floats, gain: Floats, gamut: Floats, encoded: Image,
-    image: Image,
-) -> None:  # fmt: skip
-    last_code, last_step = len(linear) - 1, len(encoded) - 1
+    start: int, stop: int, codes: NDArray[np.uint16], light: Floats, gamut: Floats, encoded: Image, image: Image
+) -> None:
+    last_code, last_step = np.uint16(len(light) - 1), np.float32(len(encoded) - 1)
     for y in range(start, stop):
         for x in range(codes.shape[1]):
-            r, g, b = min(codes[y, x, 0], last_code), min(codes[y, x, 1], last_code), min(codes[y, x, 2], last_code)
-            scale = gain[max(r, max(g, b))] * np.float32(last_step)
+            r = light[min(codes[y, x, 0], last_code)]
+            g = light[min(codes[y, x, 1], last_code)]
+            b = light[min(codes[y, x, 2], last_code)]
             for channel in range(3):
-                light = gamut[channel, 0] * linear[r] + gamut[channel, 1] * linear[g] + gamut[channel, 2] * linear[b]
-                image[y, x, channel] = encoded[min(max(int(light * scale + np.float32(0.5)), 0), last_step)]
+                step = (gamut[channel, 0] * r + gamut[channel, 1] * g + gamut[channel, 2] * b) * last_step
+                image[y, x, channel] = encoded[np.uint32(min(max(step + np.float32(0.5), np.float32(0)), last_step))]

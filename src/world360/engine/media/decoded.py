@@ -56,7 +56,7 @@ class DecodedFrame(SourceFrame):
     ) -> None:
         super().__init__(index, time, size)
         self._view = view
-        self._tone_map = tone_map_for(frame.color_trc, frame.color_primaries)
+        self._tone_map = tone_map_for(frame.color_trc, frame.color_primaries, frame.colorspace)
         self._shares = _luma_shares(frame)
         self._frame = frame if frame.format.name in _PLANAR_YUV else _planar(frame, reformatter)
         self._bits = self._frame.format.components[0].bits

@@ -52,8 +52,9 @@ def _bar_height(grey: Image) -> int:
     above, below = int(lit[0]), len(grey) - 1 - int(lit[-1])
     if min(above, below) < 2 or abs(above - below) > 2 + 0.01 * len(grey):
         return 0
-    rise = max(means[lit[0] + 2] - means[lit[0] - 2], means[lit[-1] - 2] - means[lit[-1] + 2])
-    return max(above, below) + 2 if rise > _BLACK else 0  # two more lines, into which the black has bled
+    is_abrupt = means[lit[0] + 1] > 0.7 * means[lit[0] + 8] or means[lit[-1] - 1] > 0.7 * means[lit[-1] - 8]
+    is_bright = max(means[lit[0] + 1], means[lit[-1] - 1]) > 2 * _BLACK
+    return max(above, below) + 2 if is_abrupt and is_bright else 0  # and two lines, into which the black has bled
 
 
 def covering(box: Box, aspect: float, wanted: float) -> Box:

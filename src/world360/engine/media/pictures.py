@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 import PIL.Image
 import pillow_heif
-from PIL import ExifTags, ImageCms, ImageOps
+from PIL import ExifTags, ImageCms, ImageOps, PngImagePlugin
 
 from world360.engine.media.source import MAX_PIXELS, check_size
 from world360.errors import InputError, OutputError
@@ -26,6 +26,7 @@ from world360.native.camera import fov_from_focal
 pillow_heif.register_heif_opener()
 
 _FORMATS = ["JPEG", "PNG", "GIF", "WEBP", "TIFF", "BMP", "PPM", "AVIF", "HEIF"]
+_PNG_HEADER = 33  # bytes of signature and IHDR
 _FULL_FRAME_DIAGONAL = math.hypot(36, 24)  # mm
 _MM_PER_UNIT = {2: 25.4, 3: 10.0, 4: 1.0}  # by FocalPlaneResolutionUnit
 _GPANO = (
@@ -125,16 +126,25 @@ def gpano_coverage(picture: PIL.Image.Image) -> float | None:
 
 
 def save_picture(path: str | PathLike[str], image: Image | Mask, *, panoramic: bool = False) -> None:
-    """Write RGB, grey or a mask, in the format of the suffix. A panoramic JPEG is tagged for 360° viewers."""
+    """Write RGB, grey or a mask, in the format of the suffix. A panorama is tagged for 360° viewers."""
     path = Path(path)
     pixels = np.where(image, np.uint8(255), np.uint8(0)) if image.dtype == bool else image
+    xmp = _GPANO.format(image.shape[1], image.shape[0]).encode() if panoramic else b""
     try:
         with replacing(path) as partial:
-            if path.suffix.lower() == ".png":  # OpenCV's defaults are several times as fast as Pillow's fastest
-                bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if pixels.ndim == 3 else pixels
-                partial.write_bytes(cv2.imencode(".png", bgr)[1])
+            if path.suffix.lower() == ".png":
+                _save_png(partial, pixels, xmp)
             else:
-                xmp = _GPANO.format(image.shape[1], image.shape[0]).encode() if panoramic else b""
                 PIL.Image.fromarray(pixels).save(partial, quality=95, subsampling="4:4:4", xmp=xmp)
     except (OSError, ValueError) as error:
         raise OutputError(f"{path}: cannot be written ({getattr(error, 'strerror', None) or error})") from error
+
+
+def _save_png(path: Path, pixels: np.ndarray, xmp: bytes) -> None:
+    """By OpenCV, whose defaults are faster than Pillow's fastest."""
+    encoded = cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if pixels.ndim == 3 else pixels)[1]
+    with path.open("wb") as file:
+        file.write(encoded[:_PNG_HEADER])
+        if xmp:
+            PngImagePlugin.putchunk(file, b"iTXt", b"XML:com.adobe.xmp", bytes(5), xmp)  # plain, in no language
+        file.write(encoded[_PNG_HEADER:])

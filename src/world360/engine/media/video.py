@@ -1,5 +1,6 @@
 """Video files and live streams, decoded by PyAV."""
 
+import math
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -18,6 +19,7 @@ from world360.engine.media import framing
 from world360.engine.media.containers import DECODER_LIMITS, open_container
 from world360.engine.media.decoded import DecodedFrame, View
 from world360.engine.media.source import DEFAULT_FPS, Source, SourceFrame, Span, Stereo, check_size
+from world360.engine.media.tones import BT2020, UNTAGGED
 from world360.native.arrays import Image, Size
 from world360.native.planes import Box
 
@@ -25,6 +27,7 @@ Timed = tuple[float, av.VideoFrame]
 
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would draw these as a terminal does
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
+_DAMAGED = "is damaged; frames that cannot be decoded are left out"
 _LONGEST_GAP = 10.0  # seconds; in a broadcast stream a longer one is a jump of the clock, and key frames come sooner
 
 # By AVStereo3DType and AVSphericalProjection.
@@ -62,30 +65,41 @@ class _Video(Source):
         return track
 
     def _decode(self, container: InputContainer, track: av.VideoStream) -> Iterator[av.VideoFrame]:
-        """Every frame that can be had."""
+        """Every frame that can be had. Damage is noted with the next good frame: with none, the error says it all."""
+        damaged = False
         try:
             for packet in container.demux(track):
+                if packet.is_corrupt and not _is_broadcast(container):
+                    continue  # cut off by the end of the file; its error would lose the frames still in the decoder
                 try:
-                    yield from packet.decode()
+                    frames = packet.decode()
                 except av.FFmpegError:
-                    self._note("is damaged; frames that cannot be decoded are left out")
+                    damaged = True
+                    continue
+                if damaged and frames:
+                    self._note(_DAMAGED)
+                yield from frames
         except av.FFmpegError as error:
-            self._note(f"could not be read to its end ({error.strerror})")
+            cause = "no answer" if isinstance(error, av.ExitError) else error.strerror
+            self._note(f"could not be read to its end ({cause})")
             with suppress(av.FFmpegError):
                 yield from track.decode(None)
 
     def _timed(self, container: InputContainer, track: av.VideoStream) -> Iterator[Timed]:
         """Progressive frames, with strictly rising seconds from the start of the track."""
         tick, origin, step = float(track.time_base or 0), track.start_time or 0, float(1 / self.fps)
-        may_jump = container.format.flags & av.format.Flags.ts_discont.value
+        longest_gap = _LONGEST_GAP if _is_broadcast(container) else math.inf
+        frames = self._decode(container, track)
+        if container.format.name == "avi":
+            frames = _stamped_in_order(frames, round(track.codec_context.reorder_depth * step / tick))
         previous, shift = None, 0.0
-        for frame in _deinterlaced(self._decode(container, track)):
+        for frame in _deinterlaced(frames):
             if frame.pts is None:
                 time = 0.0 if previous is None else previous + step
             else:
                 time = (frame.pts - origin) * tick + shift
             if previous is not None:
-                if time < previous - step or (may_jump and time > previous + _LONGEST_GAP):
+                if not -step <= time - previous <= longest_gap:  # the clock has jumped
                     shift += previous + step - time
                     time = previous + step
                 elif time <= previous:
@@ -110,6 +124,8 @@ class _Video(Source):
                 kind = _OTHER_PROJECTIONS.get(projection, "an unknown projection")
                 raise self._error(f"is tagged as {kind}; export it as a flat video or a whole equirectangular one")
             self.is_panorama = projection == _EQUIRECTANGULAR
+        if frame.colorspace == BT2020 and frame.color_trc == UNTAGGED:
+            self._note("does not say whether it is HDR, and is read as SDR; if it looks flat, tag it as PQ or HLG")
         self._stored = frame.width, frame.height
         self._pixel_shape = float(track.sample_aspect_ratio or 1)
         self._cut(_FIRST_EYE[self.stereo])
@@ -162,6 +178,7 @@ class VideoFile(_Video):
             time, first = next(span.cut(self._timed_from(container, track, span.start)), (0.0, None))
             if first is None:
                 raise self._no_frames(span, self._duration)
+            self._starts_damaged = _DAMAGED in " ".join(self.notes)
             if container.streams.audio:
                 self.sound_start = time + float((track.start_time or 0) * (track.time_base or 0))
             self._read_tags(track, first)
@@ -172,7 +189,8 @@ class VideoFile(_Video):
     def frames(self) -> Iterator[SourceFrame]:
         with self._open() as container:
             track = self._choose_track(container)
-            track.thread_type = "AUTO"  # type: ignore[assignment]
+            if not self._starts_damaged:  # with threads, one bad frame can take its neighbours with it
+                track.thread_type = "AUTO"  # type: ignore[assignment]
             yield from self._present(self._span.cut(self._to_the_end(container, track)))
 
     def _open(self) -> InputContainer:
@@ -183,7 +201,7 @@ class VideoFile(_Video):
 
     def _timed_from(self, container: InputContainer, track: av.VideoStream, start: float) -> Iterator[Timed]:
         """Frames from the last key frame before `start`."""
-        if container.format.flags & av.format.Flags.ts_discont.value:
+        if _is_broadcast(container):
             start -= _LONGEST_GAP  # these formats seek to any frame, key or not
         if start > 0 and track.time_base and track.start_time is not None:
             with suppress(av.FFmpegError, OverflowError):  # what cannot seek is read from its beginning
@@ -248,9 +266,16 @@ class LiveVideo(_Video):
             yield from self._present(timed)
 
 
+def _is_broadcast(container: InputContainer) -> bool:
+    """Whether the format is one, like MPEG-TS, that can be cut and joined anywhere."""
+    return bool(container.format.flags & av.format.Flags.ts_discont.value)
+
+
 def _duration(container: InputContainer, track: av.VideoStream) -> float | None:
-    if track.duration and track.time_base:
-        return float(track.duration * track.time_base)
+    """What the header promises. FFmpeg shortens the duration of a truncated AVI, but not its count of ticks."""
+    ticks = track.frames if container.format.name == "avi" else track.duration
+    if ticks and track.time_base:
+        return float(ticks * track.time_base)
     return container.duration / av.time_base if container.duration else None
 
 
@@ -261,6 +286,8 @@ def _plausible(rate: Fraction | None) -> Fraction | None:
 def _mean_rate(container: InputContainer, track: av.VideoStream) -> Fraction:
     """The header's rate, unless the first packets belie it. Only MP4 and its kin count their frames to get it."""
     declared = _plausible(track.average_rate) or _plausible(track.guessed_rate) or DEFAULT_FPS
+    if container.format.flags & av.format.Flags.no_timestamps.value:  # a bare stream: only the codec knows
+        return _plausible(track.codec_context.framerate) or declared
     stamps: set[int] = set()
     if "mp4" not in container.format.name:
         with suppress(av.FFmpegError):
@@ -271,6 +298,13 @@ def _mean_rate(container: InputContainer, track: av.VideoStream) -> Fraction:
         if measured and not 0.9 < measured / declared < 1.1:
             declared = measured
     return declared.limit_denominator(1001) or Fraction(1, 1001)
+
+
+def _stamped_in_order(frames: Iterable[av.VideoFrame], delay: int) -> Iterator[av.VideoFrame]:
+    """AVI stores only when each packet is decoded. A frame leaves the decoder `delay` ticks after it is due."""
+    for frame in frames:
+        frame.pts = None if frame.dts is None else frame.dts - delay
+        yield frame
 
 
 def _deinterlaced(frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:

@@ -1,15 +1,13 @@
 """Writing colour video."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from world360.engine.media.mp4 import Mp4Writer
 from world360.native.arrays import Image
 from world360.native.colour import Planes, yuv_from_rgb
-
-if TYPE_CHECKING:
-    from world360.native.remap import Region
+from world360.native.region import Region
 
 
 class VideoWriter(Mp4Writer):
@@ -18,7 +16,7 @@ class VideoWriter(Mp4Writer):
     _SPHERICAL = False
     _X264: ClassVar = {"preset": "veryfast", "crf": "18"}
 
-    def write(self, image: Image, time: float, changed: "Region | None" = None) -> None:
+    def write(self, image: Image, time: float, changed: Region | None = None) -> None:
         """Add a frame; the caller may reuse `image` at once. Outside `changed`, it must equal the frame before."""
         self._check_shape(image, np.uint8, 3)
         width, height = self.size
@@ -26,8 +24,7 @@ class VideoWriter(Mp4Writer):
             rows, spans = range(height), [range(width)]
         else:
             rows = _even(changed.top, changed.top + changed.height, height)
-            left = changed.left % width
-            spans = [_even(left, left + changed.width, width), _even(0, left + changed.width - width, width)]
+            spans = [_even(columns.start, columns.stop, width) for (_, columns), _ in changed.pieces(width)]
         blocks = [(rows.start, span.start, yuv_from_rgb(image, rows, span)) for span in spans if span and rows]
         self._submit(self._add, time, blocks)
 
