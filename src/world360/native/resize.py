@@ -1,70 +1,83 @@
-"""Separable resizing that low-passes when it shrinks, and can wrap, pad and crop in the same pass."""
+"""Separable resizing that low-passes when it shrinks, and can wrap and pad in the same pass."""
 
 from functools import lru_cache
 
 import numpy as np
-from numpy import float32, uint64
+from numpy import float32
 
 from world360.native.arrays import Floats, Ints, Size
 from world360.native.parallel import kernel, run_parallel
+from world360.native.simd import LANES, weighted_sum
+
+_GROUP = 4  # rows added in one pass
+
+
+def is_colour(image: np.ndarray) -> bool:  # [H, W, C]
+    """Whether the image gets the sharp filters. Their overshoot would spoil masks, weights and depth."""
+    return image.dtype == np.uint8 and image.shape[2] == 3
+
+
+def read_only(image: np.ndarray) -> np.ndarray:
+    """A contiguous, read-only view, so that one compiled signature serves every caller."""
+    view = np.ascontiguousarray(image).view()
+    view.flags.writeable = False
+    return view
 
 
 def resize(image: np.ndarray, size: Size, wrap: bool = False, border: int = 0) -> np.ndarray:  # [H, W, C]
-    """`border` adds that many copies of the edge pixels on every side."""
+    """`wrap` joins the left and right edges. `border` adds that many copies of the edge pixels on every side."""
     height, width, channels = image.shape
-    sharp = image.dtype == np.uint8 and channels == 3
-    rows, columns = _taps(height, size[1], sharp, False, border), _taps(width, size[0], sharp, wrap, border)
-    source = np.ascontiguousarray(image).reshape(height, -1)
-    source.flags.writeable = False
+    if size == (width, height):
+        return np.pad(image, ((border, border), (border, border), (0, 0)), "edge")
+    rows = _taps(height, size[1], is_colour(image), False, border)
+    columns = _taps(width, size[0], is_colour(image), wrap, border)
     out = np.empty((len(rows[0]), len(columns[0]), channels), image.dtype)
-    limits = (
-        (float32(0.5), float32(0), float32(255)) if image.dtype == np.uint8 else tuple(float32([0, -np.inf, np.inf]))
-    )
-    run_parallel(_resize_rows, len(out), source, channels, *rows, *columns, limits, out.reshape(len(out), -1))
+    limits = tuple(np.array([0.5, 0, 255] if image.dtype == np.uint8 else [0, -np.inf, np.inf], float32))
+    source = read_only(image).reshape(height, -1)
+    run_parallel(_resize_rows, len(out), source, channels, rows, columns, limits, out.reshape(len(out), -1))
     return out
 
 
 @lru_cache(maxsize=64)
 def _taps(old: int, new: int, sharp: bool, wrap: bool, border: int) -> tuple[Ints, Floats]:  # both [new, taps]
-    stretch = max(old / new, 1)
-    reach = (2 if sharp else 1) * stretch
+    """Lanczos-3 if `sharp`, otherwise a tent."""
+    lobes, stretch = 3 if sharp else 1, max(old / new, 1)
     centres = (np.arange(-border, new + border).clip(0, new - 1)[:, None] + 0.5) * (old / new) - 0.5
-    indices = np.floor(centres - reach).astype(np.int64) + 1 + np.arange(int(np.ceil(2 * reach)))
-    d = np.abs(indices - centres) / stretch
-    if sharp:
-        weights = np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, np.where(d < 2, ((2.5 - 0.5 * d) * d - 4) * d + 2, 0))
-    else:
-        weights = np.maximum(1 - d, 0)
+    count = -(-int(np.ceil(2 * lobes * stretch)) // _GROUP) * _GROUP
+    indices = np.floor(centres - lobes * stretch).astype(np.int64) + 1 + np.arange(count)
+    distance = np.abs(indices - centres) / stretch
+    weights = np.where(distance < lobes, np.sinc(distance) * np.sinc(distance / lobes) if sharp else 1 - distance, 0)
+    # Zero times an infinite depth is NaN, so a spare tap shares the weight of the pixel that counts most.
+    nearest = weights.argmax(axis=1, keepdims=True)
+    sharing = (weights == 0) | (np.arange(count) == nearest)
+    indices = np.where(sharing, np.take_along_axis(indices, nearest, 1), indices)
+    weights = np.where(sharing, weights.max(axis=1, keepdims=True) / sharing.sum(axis=1, keepdims=True), weights)
     indices = indices % old if wrap else indices.clip(0, old - 1)
-    return indices.astype(np.uint32), (weights / weights.sum(axis=1, keepdims=True)).astype(float32)
+    return indices.astype(np.int32), (weights / weights.sum(axis=1, keepdims=True)).astype(float32)
 
 
 @kernel
 def _resize_rows(
-    start: int,
-    stop: int,
-    source: np.ndarray,
-    channels: int,
-    rows: Ints,
-    row_weights: Floats,
-    columns: Ints,
-    column_weights: Floats,
-    limits: tuple,
-    out: np.ndarray,
+    start: int, stop: int, source: np.ndarray, channels: int, down: tuple, across: tuple, limits: tuple, out: np.ndarray
 ) -> None:
-    rounding, least, most = limits
-    line = np.empty(source.shape[1], float32)
+    (rows, row_weights), (columns, column_weights), (rounding, least, most) = down, across, limits
+    line, resized = np.zeros(source.shape[1] + LANES, float32), np.empty(out.shape[1] + LANES, float32)
+    taps = columns.shape[1]
     for row in range(start, stop):
-        line[:] = 0
-        for tap in range(rows.shape[1]):
-            weight, pixels = row_weights[row, tap], source[rows[row, tap]]
-            if weight != 0:
-                for i in range(len(line)):
-                    line[i] += weight * float32(pixels[i])
+        for i in range(source.shape[1]):
+            line[i] = 0
+        for tap in range(0, rows.shape[1], _GROUP):
+            at, by = rows[row, tap:], row_weights[row, tap:]
+            a, b, c, d = source[at[0]], source[at[1]], source[at[2]], source[at[3]]
+            by_a, by_b, by_c, by_d = by[0], by[1], by[2], by[3]
+            for i in range(source.shape[1]):
+                line[i] += by_a * float32(a[i]) + by_b * float32(b[i]) + by_c * float32(c[i]) + by_d * float32(d[i])
         for column in range(len(columns)):
-            for k in range(channels):
-                total = rounding
-                for tap in range(columns.shape[1]):
-                    if column_weights[column, tap] != 0:
-                        total += column_weights[column, tap] * line[uint64(columns[column, tap] * channels + k)]
-                out[row, uint64(column * channels + k)] = min(max(total, least), most)
+            for k in range(0, channels, LANES):
+                weighted_sum(
+                    line, k, channels, columns, column_weights, column * taps, taps, resized, column * channels + k
+                )
+        result = out[row]
+        for i in range(len(result)):
+            value = resized[i] + rounding
+            result[i] = least if value < least else most if value > most else value

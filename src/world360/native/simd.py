@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 PHASE_BITS = 6
 PHASES = 1 << PHASE_BITS  # positions are rounded to this fraction of a pixel
+LANES = 4  # float32 channels at a time
 LOAD_PIXELS = 6  # a 16-byte load reaches into the sixth RGB pixel
 
 _BYTE, _SHORT, _INT = ir.IntType(8), ir.IntType(16), ir.IntType(32)
@@ -75,5 +77,37 @@ def cubic_rgb(
             level = builder.select(builder.icmp_signed(comparison, level, limit), limit, level)
         colour = _lanes(builder, builder.trunc(level, ir.VectorType(_BYTE, 8)), range(4))
         builder.store(colour, _address(context, builder, out, result, position, colour.type), align=1)
+
+    return signature, build
+
+
+@intrinsic
+def weighted_sum(
+    _: Any, line: Any, channel: Any, stride: Any, indices: Any, weights: Any, first: Any, taps: Any, out: Any, at: Any
+) -> Any:
+    """`out[at:][:LANES]` becomes the sum of `weights[t] * line[indices[t] * stride + channel:][:LANES]`.
+
+    `t` runs over `taps` flat positions from `first`; `taps` is even.
+    """
+    whole = types.intp
+    signature = types.void(line, whole, whole, indices, weights, whole, whole, out, whole)
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        pixels, lane, step, columns, shares, start, count, result, position = arguments
+        floats = ir.VectorType(ir.FloatType(), LANES)
+        totals = [cgutils.alloca_once_value(builder, floats([0.0] * LANES)) for _ in range(2)]
+        with cgutils.for_range_slice(builder, start, builder.add(start, count), start.type(2)) as (pair, _):
+            for odd, total in enumerate(totals):
+                tap = builder.add(pair, pair.type(odd))
+                column = builder.sext(builder.load(_address(context, builder, indices, columns, tap, _INT)), step.type)
+                share = builder.load(
+                    _address(context, builder, weights, shares, tap, ir.VectorType(floats.element, 1)), align=4
+                )
+                offset = builder.add(builder.mul(column, step), lane)
+                pixel = builder.load(_address(context, builder, line, pixels, offset, floats), align=4)
+                term = builder.fmul(pixel, _lanes(builder, share, [0] * LANES), flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+        both = builder.fadd(*map(builder.load, totals))
+        builder.store(both, _address(context, builder, out, result, position, floats), align=4)
 
     return signature, build

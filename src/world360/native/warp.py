@@ -9,6 +9,7 @@ from world360.native.arrays import Floats
 from world360.native.camera import Camera
 from world360.native.parallel import inline, kernel, run_parallel
 from world360.native.region import Region
+from world360.native.resize import is_colour, read_only
 from world360.native.sampling import SPAN, sample_cubic, sample_linear
 from world360.native.simd import CUBIC_TABLE
 from world360.native.trig import erp_position
@@ -38,12 +39,11 @@ def warp(
     else:
         columns[0], columns[1], rows[0], rows[1] = x / target.focal, 1, 1, y / target.focal
 
-    source = np.ascontiguousarray(source).view()
-    source.flags.writeable = False  # one compiled signature serves both
+    source = read_only(source)
     out = np.empty((height, width, source.shape[2]), source.dtype)
     rays = (np.array(target.rotation, float32, order="C"), columns, rows)
     lens = (kind, float32(focal[0]), float32(focal[1]), inset)
-    if source.dtype == np.uint8 and source.shape[2] == 3:
+    if is_colour(source):
         run_parallel(_warp_cubic, height, source, rays, lens, CUBIC_TABLE, out.reshape(height, -1))
     else:
         rounding = float32(0.5 if source.dtype == np.uint8 else 0)
