@@ -4,13 +4,13 @@ import numpy as np
 from numpy import float32
 
 from world360.native.arrays import Floats
-from world360.native.parallel import kernel
+from world360.native.parallel import kernel, run_parallel
 
 _STEPS = 10
 Level = tuple[Floats, Floats, Floats]  # each [H, W]: the weights to the right, downwards and towards zero
 
 
-def solve_poisson(right: Floats, down: Floats, anchor: Floats, load: Floats) -> Floats:  # all [H, W]
+def solve_poisson(right: Floats, down: Floats, anchor: Floats, loads: Floats) -> Floats:  # [H, W]; [H, W, C]
     """The `x` at which `anchor · x + Σ weight · (x − neighbour)` equals `load` in every cell.
 
     Rows wrap, and the last row of `down` is 0. Conjugate gradients, preconditioned by multigrid.
@@ -18,6 +18,17 @@ def solve_poisson(right: Floats, down: Floats, anchor: Floats, load: Floats) -> 
     levels = [(right, down, anchor)]
     while len(levels[-1][0]) > 1:
         levels.append(_coarser(*levels[-1]))
+    solutions = np.empty_like(loads)
+
+    def solve(start: int, stop: int) -> None:
+        for channel in range(start, stop):
+            solutions[..., channel] = _solve(levels, loads[..., channel].copy())
+
+    run_parallel(solve, loads.shape[2])
+    return solutions
+
+
+def _solve(levels: list[Level], load: Floats) -> Floats:
     x, residual, direction, previous = np.zeros_like(load), load.copy(), np.zeros_like(load), 1.0
     for _ in range(_STEPS):
         smoothed = _cycle(levels, residual)

@@ -1,5 +1,7 @@
 """Painting a coarse patchwork at full size, straight from the source's own pixels."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy import float32
 
@@ -10,7 +12,8 @@ from world360.native.sampling import SPAN, sample_cubic
 from world360.native.simd import CUBIC_TABLE
 
 TOE = 32.0  # colours are compared and scaled as `log(value + TOE)`
-_SNAP = float32(1 / 12)  # per level: how fast a piece yields where it shows something other than its cells did
+_SOURCE, _COLOUR, _GAIN, _CONTRAST, _GRAININESS, _SHARE, _FIELDS = 0, 3, 6, 9, 10, 11, 12  # a cell's fields
+_SNAP = float32(1 / 36)  # per level: how fast a piece yields where it shows something other than its cells did
 
 
 def padded(pixels: Image, known: Mask, reach: int) -> Image:
@@ -45,16 +48,35 @@ def _reflect(start: int, stop: int, image: Image, known: Mask, pitch: int, step:
                         source -= way
 
 
-def paint(source: Image, known: Mask, pieces: Floats, labels: Ints, tones: Floats) -> Image:
-    """Fill what is not `known` from the `pieces` [P, 3, 3] that the cells' `labels` [h, w] name.
+class Plan(NamedTuple):
+    """What each cell of a coarse panorama shows."""
 
-    `tones` [h, w, 6] holds each cell's gain and the colour that its piece shows there before that gain.
-    """
-    out = source.copy()
-    height, width = known.shape
+    pieces: Floats  # [P, 3, 3]
+    labels: Ints  # [h, w], its piece
+    sources: Floats  # [h, w, 3], the mean colour that its piece finds in the source
+    colours: Floats  # [h, w, 3], the mean colour that it should have
+    contrast: Floats  # [h, w], the share of the piece's detail that it shows
+    graininess: Floats  # [h, w], and of the grain
+
+
+def paint(source: Image, known: Mask, plan: Plan, grain: Floats) -> Image:
+    """Fill what is not `known`. `grain` [S, S] is a tile of changes of tone, spread over the ground."""
+    gains = plan.contrast[..., None] * (plan.colours + TOE) / (plan.sources + TOE)
+    table = np.dstack([plan.sources, plan.colours, gains, plan.contrast, plan.graininess, np.ones_like(plan.contrast)])
+    width = known.shape[1]
     longitudes = (np.arange(width) + 0.5 - width / 2) * (2 * np.pi / width)
     compass = np.array([np.sin(longitudes), np.cos(longitudes)], float32)
-    run_parallel(_paint_rows, height, source, known, pieces, labels, tones, compass, CUBIC_TABLE, out)
+    out = source.copy()
+    arguments = (
+        plan.pieces,
+        plan.labels,
+        table.astype(float32),
+        np.pad(grain, (0, 1), "wrap"),
+        compass,
+        CUBIC_TABLE,
+        out,
+    )
+    run_parallel(_paint_rows, len(out), source, known, *arguments)
     return out
 
 
@@ -64,7 +86,7 @@ def _spline(position: float32, tap: int) -> float32:
     if tap == 1:
         return float32(0.5) + position * (float32(1) - position)
     share = position if tap == 2 else float32(1) - position
-    return float32(0.5) * share * share
+    return float32(0.5) * share * share + float32(1e-6)
 
 
 @kernel
@@ -75,20 +97,22 @@ def _paint_rows(
     known: Mask,
     pieces: Floats,
     labels: Ints,
-    tones: Floats,
+    table: Floats,
+    grain: Floats,
     compass: Floats,
-    table: np.ndarray,
+    cubic: np.ndarray,
     out: Image,
 ) -> None:
     height, width = known.shape
     rows, columns = labels.shape
-    # Each pixel has one entry for every piece among its nine nearest cells.
-    owners, names, sums = np.empty(SPAN + 1, np.int32), np.empty(SPAN, np.int32), np.empty((SPAN, 7), float32)
-    xs, ys = np.empty(SPAN, float32), np.empty(SPAN, float32)
+    # Each pixel has one entry for every piece among its nine nearest cells, with the sum of those cells' fields.
+    owners, names, sums = np.empty(SPAN + 1, np.int32), np.empty(SPAN, np.int32), np.empty((SPAN, _FIELDS), float32)
+    xs, ys, grains = np.empty(SPAN, float32), np.empty(SPAN, float32), np.empty(width, float32)
     scratch, colours = np.empty((4, SPAN), np.int32), np.empty(3 * SPAN + 1, np.uint8)
     for y in range(start, stop):
         depression = ((y + 0.5) / height - 0.5) * np.pi
         level, down = float32(np.cos(depression)), float32(np.sin(depression))
+        _sample_grain(grain, compass, float32(level / (1 + abs(down)) * width / 4), grains)
         v = float32((y + 0.5) * rows / height)
         x = 0
         while x < width:
@@ -106,32 +130,48 @@ def _paint_rows(
                         xs[entry], ys[entry] = locate(
                             pieces[names[entry]], level * compass[0, x], down, level * compass[1, x], width, height
                         )
-                        for c in range(7):
+                        for c in range(_FIELDS):
                             sums[entry, c] = 0
                         count += 1
-                    weight = _spline(v - int(v), tap // 3) * _spline(u - int(u), tap % 3) + float32(1e-6)
-                    sums[entry, 6] += weight
-                    for c in range(6):
-                        sums[entry, c] += weight * tones[row, column, c]
+                    weight = _spline(v - int(v), tap // 3) * _spline(u - int(u), tap % 3)
+                    for c in range(_FIELDS):
+                        sums[entry, c] += weight * table[row, column, c]
                 x += 1
-            sample_cubic(source, xs[:count], ys, table, scratch, colours)
+            sample_cubic(source, xs[:count], ys, cubic, scratch, colours)
             owners[count] = -1
-            _mix_entries(owners, sums[:count], colours, out[y])
+            _mix_entries(owners, sums[:count], colours, grains, y, out[y])
 
 
 @kernel
-def _mix_entries(owners: Ints, sums: Floats, colours: Image, out: Image) -> None:
-    red = green = blue = total = float32(0)
+def _sample_grain(grain: Floats, compass: Floats, radius: float32, out: Floats) -> None:
+    """Read a circle from the tile: one row of a stereographic map, which has no pinch at its pole."""
+    size = len(grain) - 1
+    for i in range(len(out)):
+        x, y = radius * compass[0, i], radius * compass[1, i]
+        x, y = x - size * np.floor(x / float32(size)), y - size * np.floor(y / float32(size))
+        column, row = min(int(x), size - 1), min(int(y), size - 1)
+        above = grain[row, column] + (x - column) * (grain[row, column + 1] - grain[row, column])
+        below = grain[row + 1, column] + (x - column) * (grain[row + 1, column + 1] - grain[row + 1, column])
+        out[i] = above + (y - row) * (below - above)
+
+
+@kernel
+def _mix_entries(owners: Ints, sums: Floats, colours: Image, grains: Floats, y: int, out: Image) -> None:
+    mixed, total = np.zeros(3, float32), float32(0)
     for entry in range(len(sums)):
-        share = sums[entry, 6]
-        r, g, b = float32(colours[3 * entry]), float32(colours[3 * entry + 1]), float32(colours[3 * entry + 2])
-        stray = abs(r - sums[entry, 3] / share) + abs(g - sums[entry, 4] / share) + abs(b - sums[entry, 5] / share)
-        weight = share / (float32(1) + (stray * _SNAP * float32(1 / 3)) ** 2)
-        red += weight * sums[entry, 0] * (r + float32(TOE))
-        green += weight * sums[entry, 1] * (g + float32(TOE))
-        blue += weight * sums[entry, 2] * (b + float32(TOE))
-        total += weight * share
-        if owners[entry + 1] != owners[entry]:
-            for c, value in enumerate((red, green, blue)):
-                out[owners[entry], c] = min(max(value / total - float32(TOE - 0.5), float32(0)), float32(255))
-            red = green = blue = total = float32(0)
+        x, per_share = owners[entry], float32(1) / sums[entry, _SHARE]
+        stray = float32(0)
+        for c in range(3):
+            stray += abs(float32(colours[3 * entry + c]) - sums[entry, _SOURCE + c] * per_share)
+        stray *= sums[entry, _CONTRAST] * per_share * _SNAP
+        weight = sums[entry, _SHARE] / (float32(1) + stray * stray)
+        grain = float32(1) + grains[x] * sums[entry, _GRAININESS] * per_share
+        for c in range(3):
+            detail = float32(colours[3 * entry + c]) - sums[entry, _SOURCE + c] * per_share
+            mixed[c] += weight * grain * (sums[entry, _COLOUR + c] + detail * sums[entry, _GAIN + c])
+        total += weight * sums[entry, _SHARE]
+        if owners[entry + 1] != x:
+            dither = float32((x * 49471 + y * 37345) & 0xFFFF) * float32(0.9 / 0x10000) + float32(0.05)
+            for c in range(3):
+                out[x, c], mixed[c] = min(max(mixed[c] / total + dither, float32(0)), float32(255)), 0
+            total = float32(0)

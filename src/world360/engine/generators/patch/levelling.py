@@ -1,54 +1,90 @@
-"""Evening out the colours of the pieces, so that no seam shows a step."""
+"""Evening out the tones of the pieces, so that no seam shows a step and the caps have one light."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from world360.engine.generators.patch.quilt import Quilt
-from world360.engine.generators.patch.scene import Scene
+from world360.engine.generators.patch.backdrop import Kind
+from world360.engine.generators.patch.quilt import ABOVE, PICTURE, Quilt
 from world360.native.arrays import Floats, Ints
 from world360.native.blend import spread
 from world360.native.patch_level import solve_poisson
 from world360.native.patch_quilt import EMPTY, FIXED, sample_cells
-from world360.native.patch_render import TOE
+
+REACH = 22.0  # degrees over which a correction dies away
 
 
-def level(scene: Scene, quilt: Quilt) -> tuple[Floats, Ints, Floats]:
-    cells, work = scene.cells, quilt.patchwork
-    labels, colours = work.labels.copy(), work.features[:, :3]
-    blank = labels == EMPTY
-    flat = np.zeros((3, 3), np.float32)
-    pieces, fabrics = np.array([*quilt.pieces, flat]), np.array([*quilt.fabrics, 0])
-    labels[blank] = len(pieces) - 1
-    colours = spread(colours.reshape(*scene.shape, 3), ~blank.reshape(scene.shape), wrap=True).reshape(-1, 3)
+@dataclass(frozen=True)
+class Levelled:
+    """A finished layout. Arrays are on the scene's cells."""
+
+    pieces: Floats  # [P, 3, 3]
+    labels: Ints  # [H, W]
+    sources: Floats  # [H, W, 3], the tones that the pieces find in the source
+    tones: Floats  # [H, W, 3], those that they should show
+    contrast: Floats  # [H, W], the share of the source's finer detail to show
+
+
+def level(quilt: Quilt) -> Levelled:
+    scene, cells, work = quilt.scene, quilt.cells, quilt.patchwork
+    blank = work.labels == EMPTY  # what no piece covers shows no detail, and takes its tone from around it
+    labels = np.where(blank, np.int32(len(quilt.pieces)), work.labels)
+    pieces = np.array([*quilt.pieces, quilt.pieces[FIXED]])
+    fabrics = np.array([*quilt.cut_from, -1])[labels]
+    tones = spread(work.features.reshape(*scene.shape, -1)[..., :3], ~blank.reshape(scene.shape), True).reshape(-1, 3)
     everywhere = np.arange(len(labels), dtype=np.int32)
 
     def shown(by: Ints, at: Ints) -> Floats:
-        values = colours[by]
-        for index, fabric in enumerate([scene.fabric, *scene.backdrops]):
-            chosen = (fabrics[labels[by]] == index) & ~blank[by]
-            if chosen.any():
-                values[chosen] = sample_cells(fabric.features, pieces, labels[by[chosen]], at[chosen], cells)[0][:, :3]
+        """The tones that the pieces of some cells would show at others."""
+        values = tones[by]
+        for index, fabric in enumerate(quilt.fabrics):
+            chosen = fabrics[by] == index
+            values[chosen] = sample_cells(fabric.features, pieces, labels[by[chosen]], at[chosen], cells)[0][:, :3]
         return values
 
     areas = np.maximum(cells.areas, 0.03)
-    anchor = areas * np.float32((scene.cell_degrees / 20) ** 2)
+    anchor = areas * np.float32((scene.cell_degrees / REACH) ** 2)
+    load = anchor[:, None] * _wanted_shifts(quilt, fabrics)
     anchor[labels == FIXED] = 100
-    load, weights = np.zeros_like(colours), []
+    under_sky = (cells.rays[:, 1] < 0) & (quilt.backdrops[ABOVE].kind is Kind.SKY)
+    weights = []
     for slot, metric in ((1, 1 / areas), (3, areas)):
         others = cells.neighbours[:, slot]
+        edges = np.abs(tones - tones[others]).sum(axis=1) / 3
+        weight = 1 / (1 + (edges / 0.15) ** 2)  # a correction stops at an edge
         a = np.flatnonzero(labels != labels[others]).astype(np.int32)
         b = others[a]
-        steps = (shown(b, a) - colours[a] + colours[b] - shown(a, b)) / 2
-        contrast = np.abs(colours - colours[others]).max(axis=1)
-        weight = 1 / (1 + (contrast / 0.15) ** 2)
-        skyline = scene.open_sky & (cells.rays[a, 1] < 0) & (np.abs(work.foreign[a] - work.foreign[b]) > 0.5)
-        weight[a] = np.where(skyline, 0.02 * weight[a], 1 / (1 + (np.abs(steps).max(axis=1) / 0.4) ** 2))
+        steps = (shown(b, a) - tones[a] + tones[b] - shown(a, b)) / 2
+        # Where a seam makes a new skyline, the step is meant.
+        meant = np.where(under_sky[a] & (work.foreign[a] != work.foreign[b]), 0.1, 0.5)
+        weight[a] = 1 / (1 + (np.abs(steps).mean(axis=1) / meant) ** 4)
         weight *= metric * (others != everywhere)
         load[a] += weight[a, None] * steps
         load[b] -= weight[a, None] * steps
         weights.append(weight.reshape(scene.shape))
-    shifts = np.stack(
-        [solve_poisson(*weights, anchor.reshape(scene.shape), c.reshape(scene.shape)) for c in load.T.copy()], axis=-1
-    ).reshape(-1, 3)
-    raw = sample_cells(scene.fabric.features, pieces, labels, everywhere, cells)[0][:, :3]
-    tones = np.hstack([np.exp(colours + shifts - raw), np.exp(raw) - np.float32(TOE)])
-    return pieces, labels.reshape(scene.shape), tones.reshape(*scene.shape, 6)
+    shifts = solve_poisson(weights[0], weights[1], anchor.reshape(scene.shape), load.reshape(*scene.shape, 3))
+
+    contrast = np.where(blank, np.float32(0), np.float32(1))
+    for index, backdrop in quilt.backdrops.items():
+        contrast[fabrics == index] = backdrop.contrast.ravel()[work.origins[fabrics == index]]
+    sources = sample_cells(quilt.fabrics[PICTURE].features, pieces, labels, everywhere, cells)[0][:, :3]
+    return Levelled(
+        pieces,
+        labels.reshape(scene.shape),
+        sources.reshape(shifts.shape),
+        tones.reshape(shifts.shape) + shifts,
+        contrast.reshape(scene.shape),
+    )
+
+
+def _wanted_shifts(quilt: Quilt, fabrics: Ints) -> Floats:  # [N] -> [N, 3]
+    """What would give every piece of sky or ground the tone of its new latitude, and take any glow out of it."""
+    work, (rows, columns) = quilt.patchwork, quilt.scene.shape
+    shifts = np.zeros((len(fabrics), 3), np.float32)
+    for index, backdrop in quilt.backdrops.items():
+        cells = np.flatnonzero(fabrics == index)
+        shifts[cells] = backdrop.profile[cells // columns] - backdrop.typical
+        cells = np.flatnonzero((fabrics == PICTURE) & (backdrop.side * quilt.angles[:, 1] < 0))
+        cells = cells[backdrop.own.ravel()[work.origins[cells]]]
+        shifts[cells] = backdrop.profile[cells // columns] - backdrop.shading.reshape(-1, 3)[work.origins[cells]]
+    return shifts

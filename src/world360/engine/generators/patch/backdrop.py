@@ -1,0 +1,134 @@
+"""Finding the sky or ceiling, and the ground or floor: the only things that may be carried towards a pole."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import cv2
+import numpy as np
+
+from world360.engine.generators.patch.grid import blur, blur_within, distance_to, ramp, shrunk
+from world360.engine.generators.patch.scene import Scene, to_colours
+from world360.native.arrays import Floats, Mask
+
+UP, DOWN = 1, -1  # the sign of a latitude
+LEAST_REACH = 5.0  # degrees from the horizon; a side seen no further than this shows only distant things
+
+
+class Kind(Enum):
+    SKY = auto()
+    CEILING = auto()
+    GROUND = auto()
+    WALL = auto()  # upright things run out of the picture, and hide the ceiling or floor
+    UNSEEN = auto()  # the picture does not reach this side of the horizon
+
+
+@dataclass(frozen=True)
+class Backdrop:
+    """What lies towards one pole. Arrays are [H, W] or [H, W, 3], on the scene's cells."""
+
+    side: int
+    kind: Kind
+    foreign: Floats  # 0 on the backdrop's own material, up to 1 on anything else
+    own: Mask  # where that material is seen
+    shading: Floats  # its broad changes of tone
+    profile: Floats  # [H, 3], its tone in each row, which stays the same beyond the last row seen
+    contrast: Floats  # the share of each cell's detail that may be shown elsewhere
+
+    @property
+    def typical(self) -> Floats:  # [3]
+        return self.profile[0 if self.side == UP else -1]
+
+
+def find_backdrop(scene: Scene, side: int) -> Backdrop:
+    heights = np.broadcast_to(side * scene.latitudes, scene.shape)
+    seen = scene.seen & (heights > 0)
+    if not seen.any() or heights[seen].max() < LEAST_REACH:
+        return _describe(scene, side, Kind.UNSEEN, np.ones(scene.shape, np.float32), scene.seen)
+    if side == UP and (sky := _find_sky(scene, seen)).any():
+        return _describe(scene, side, Kind.SKY, (~sky).astype(np.float32), sky)
+    kind, foreign = _find_material(scene, side, seen, np.maximum(heights, 0) / heights[seen].max())
+    own = seen & (foreign < 0.5)
+    return _describe(scene, side, kind, foreign, own if own.any() else seen)
+
+
+def _wall_likeness(scene: Scene, side: int) -> Floats:
+    """From 0 to 1: whether each cell's look carries on across the horizon in its column, as only a wall's does."""
+    features = blur_within(scene.features, scene.seen, 1.5)
+    likeness = np.zeros(scene.shape, np.float32)
+    for latitude in (4, 9):
+        row = int(np.abs(scene.latitudes + side * latitude).argmin())
+        distances = np.linalg.norm(features - features[row], axis=2)
+        likeness += 0.5 * ramp(distances, 0.5, 0.15) * scene.seen[row]
+    return likeness
+
+
+def _find_sky(scene: Scene, seen: Mask) -> Mask:
+    """Blue, or pale and brighter than the rest; open to the picture's top; and not a curtain or a white wall."""
+    red, green, blue = np.moveaxis(to_colours(scene.tones), -1, 0)
+    darkest = np.minimum(np.minimum(red, green), blue)
+    clear = (blue > red + 12) & (blue > green + 2 - 0.06 * blue) & (blue > 80)
+    pale = (darkest > np.clip(1.2 * np.median(darkest[scene.seen]), 130, 170)) & (blue > red - 30)
+    likely = seen & (clear | pale)
+    count, parts = cv2.connectedComponents(likely.view(np.uint8), connectivity=4)
+
+    def totals(values: np.ndarray) -> Floats:
+        return np.bincount(parts[likely], values[likely], count)
+
+    rim = seen & ~np.vstack([np.zeros_like(seen[:3]), seen[:-3]]) & (scene.latitudes > 0.6 * scene.top)
+    areas = np.maximum(totals(likely), 1)
+    open_air = totals(rim) * (totals(_wall_likeness(scene, UP)) < 0.45 * areas)
+    sky = (open_air > 0.01 * rim.sum())[parts] & (open_air.sum() > 0.05 * rim.sum())
+    # Shaded clouds are any smooth colour, so the sky takes in whatever smooth patch it touches.
+    slope = cv2.morphologyEx(scene.brightness, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    smooth = seen & (slope < 0.1)
+    count, parts = cv2.connectedComponents(smooth.view(np.uint8), connectivity=4)
+    shares = np.bincount(parts[smooth], sky[smooth], count) / np.maximum(np.bincount(parts[smooth], None, count), 1)
+    return sky | (shares > 0.15)[parts]
+
+
+def _find_material(scene: Scene, side: int, seen: Mask, heights: Floats) -> tuple[Kind, Floats]:
+    """The commonest look near the picture's edge, with a preference for what seems to lie flat."""
+    features = blur_within(scene.features, scene.seen, 1.5)
+    features[..., :3] = 2.5 * features[..., :3] - 1.8 * features[..., :3].mean(axis=2, keepdims=True)  # hue over light
+    wall = np.maximum(_wall_likeness(scene, side) * ramp(scene.uprightness, -0.3, 0), ramp(scene.uprightness, 0.1, 0.4))
+    weights = heights**3 * (1.1 - wall)
+    if side == UP:
+        weights *= 0.1 + ramp(scene.roughness, 0.3, 0.1)
+    running = np.cumsum(weights[seen], dtype=float)
+    picks = np.searchsorted(running, (np.arange(300) + 0.5) / 300 * running[-1])
+    samples = features[seen][picks]
+    distances = np.linalg.norm(samples[:, None] - samples, axis=2)
+    best = np.exp(-((distances / 0.25) ** 2)).sum(axis=1).argmax()
+    radius = np.clip(2 * np.percentile(distances[best], 45), 0.15, 0.5)
+    unlike = np.linalg.norm(features - samples[best], axis=2) / radius
+    foreign = ramp(blur(np.minimum(unlike, 2), 1), 0.7, 1.3)
+    if wall[seen][picks][distances[best] < radius].mean() > 0.45:
+        return Kind.WALL, foreign
+    return Kind.CEILING if side == UP else Kind.GROUND, np.maximum(foreign, ramp(scene.uprightness, 0.15, 0.4))
+
+
+def _describe(scene: Scene, side: int, kind: Kind, foreign: Floats, own: Mask) -> Backdrop:
+    inner = shrunk(own, 1)
+    sums = np.dstack([scene.tones * inner[..., None], inner]).sum(axis=1, keepdims=True, dtype=np.float32)
+    sums = blur(sums, min(2.5 / scene.cell_degrees, 6))[:, 0]
+    counts = inner.sum(axis=1)
+    rows = np.flatnonzero(counts >= 0.2 * counts.max())
+    tones = sums[rows, :3] / sums[rows, 3:]
+    profile = np.stack([np.interp(np.arange(len(own)), rows, tone) for tone in tones.T], axis=1).astype(np.float32)
+    shading = profile[:, None] + blur_within(scene.tones - profile[:, None], inner, 7 / scene.cell_degrees)
+
+    contrast = np.ones(scene.shape, np.float32)
+    if kind is Kind.SKY:
+        clean = own & ~scene.sun & ~_wires(scene)
+        contrast = ramp(distance_to(~clean), 1.5, 4.5)
+    elif kind is not Kind.GROUND:
+        contrast *= min(1, 0.07 / (float((scene.tones - shading)[inner].std()) + 1e-6))
+    return Backdrop(side, kind, foreign, own, shading, profile, contrast)
+
+
+def _wires(scene: Scene) -> Mask:
+    """Cells crossed by something thin and dark, such as a mast or a twig."""
+    rows, columns = scene.shape
+    grey = cv2.resize(scene.source[..., 2], (2 * columns, 2 * rows), interpolation=cv2.INTER_AREA)
+    lines = cv2.morphologyEx(grey, cv2.MORPH_BLACKHAT, np.ones((3, 3), np.uint8))
+    return (lines > 7).reshape(rows, 2, columns, 2).any(axis=(1, 3))
