@@ -70,7 +70,9 @@ def test_png_depths_grey_and_alpha(tmp_path, stored, shown):
     assert read_picture(tmp_path / "a.png")[4, 4].tolist() == shown
 
 
-@pytest.mark.parametrize(("mode", "suffix"), [("CMYK", "jpg"), ("P", "gif"), ("LA", "png"), ("1", "bmp")])
+@pytest.mark.parametrize(
+    ("mode", "suffix"), [("CMYK", "jpg"), ("P", "gif"), ("LA", "png"), ("1", "bmp"), ("RGB", "tga")]
+)
 def test_other_modes(tmp_path, mode, suffix):
     converted = PIL.Image.fromarray(picture()).convert(mode)
     converted.save(tmp_path / f"a.{suffix}", quality=98)

@@ -98,6 +98,12 @@ def test_grey_video(tmp_path, pixels):
     assert error(first_image(path), image) < 1
 
 
+def test_linear_light_is_refused(tmp_path):
+    (tmp_path / "a.pfm").write_bytes(b"PF\n8 8\n-1.0\n" + np.ones((8, 8, 3), "<f4").tobytes())
+    with pytest.raises(InputError, match="linear light"):
+        open_source(tmp_path / "a.pfm")
+
+
 def test_transparent_video_lies_over_black(tmp_path):
     frame = av.VideoFrame.from_ndarray(np.full((48, 64, 4), (200, 100, 50, 128), np.uint8), "rgba")
     path = write_clip(tmp_path / "a.mkv", [frame], codec="ffv1", pixels="bgra")
@@ -240,6 +246,9 @@ def test_damage_gives_frames_or_a_clear_error(tmp_path, suffix):
         else:
             times = [frame.time for frame in source.frames() if frame.scaled((32, 24)).shape == (24, 32, 3)]
             assert times[0] == 0 and (np.diff(times) > 0).all()
+            with PanoramaWriter(tmp_path / "out.mp4", (64, 48), source.fps, sound_from=source) as writer:
+                for time in times:
+                    writer.write(numbered(1)[0], time)
 
 
 def test_a_video_longer_than_the_limit_is_refused_unless_cut(tmp_path):

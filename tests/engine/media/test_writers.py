@@ -91,6 +91,15 @@ def test_sound_that_starts_before_the_video_is_cut(tmp_path):
     assert beeps_in(copy(open_source(clip), tmp_path / "a.mp4")) == pytest.approx([0.5], abs=0.003)
 
 
+@pytest.mark.parametrize("sound", [("-c:a", "mp3", "-ar", 8000), ("-c:a", "ac3", "-af", "pan=5.1|FL=c0|FR=c0|FC=c0")])
+def test_sound_that_mp4_players_refuse_becomes_aac(tmp_path, sound):
+    clip = write_clip(tmp_path / "in.mov", numbered(10), sound=("pcm_s16le", [0.5]))
+    ffmpeg("-i", clip, "-c:v", "copy", *sound, tmp_path / "in.mkv")
+    path = copy(open_source(tmp_path / "in.mkv"), tmp_path / "a.mp4")
+    assert ffprobe(path)["streams"][1]["codec_name"] == "aac"
+    assert beeps_in(path) == pytest.approx([0.5], abs=0.01)
+
+
 def test_no_metadata_of_the_input_is_kept(tmp_path):
     def prepare(track):
         track.container.metadata.update(location="+51.5000-000.1200/", title="private")

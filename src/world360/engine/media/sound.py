@@ -15,7 +15,7 @@ from world360.engine.media.containers import open_container
 
 log = logging.getLogger(__name__)
 
-_PLAYABLE = {"aac", "mp3"}  # in MP4, by every browser and headset
+_LOWEST_MP3_RATE = 16000  # that MP4 allows
 _AAC_RATES = (44100, 48000)
 _LEAD_IN = 0.1  # seconds before the first frame that a decoder needs; the edit list hides them
 
@@ -51,8 +51,8 @@ class SoundTrack:
     def _connect(self) -> Iterator[av.Packet]:
         codec = self._track.codec_context
         name = codec.codec.canonical_name
-        # AAC from a broadcast stream has its set-up in every packet, where MP4 wants it once.
-        if name in _PLAYABLE and (name != "aac" or codec.extradata):
+        # MP4 players take AAC and MP3, but not the AAC of a broadcast stream, which has its set-up in every packet.
+        if (name == "aac" and codec.extradata) or (name == "mp3" and codec.rate >= _LOWEST_MP3_RATE):
             return self._copied(self._output.add_stream_from_template(self._track))
         rate = codec.rate if codec.rate in _AAC_RATES else _AAC_RATES[-1]
         layout = "mono" if codec.channels == 1 else "stereo"

@@ -26,7 +26,9 @@ from world360.native.planes import Box
 Timed = tuple[float, av.VideoFrame]
 
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would draw these as a terminal does
+_PICTURE_FORMATS = ("image2", "_pipe")  # how their names end
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
+_FLOATING_POINT = ("f16le", "f32le", "f16be", "f32be")  # how their names end
 _DAMAGED = "is damaged; frames that cannot be decoded are left out"
 _LONGEST_GAP = 10.0  # seconds; in a broadcast stream a longer one is a jump of the clock, and key frames come sooner
 
@@ -109,6 +111,8 @@ class _Video(Source):
 
     def _read_tags(self, track: av.VideoStream, frame: av.VideoFrame) -> None:
         """Set the view and the size from the display matrix, the pixel shape and the 3D and 360° tags."""
+        if frame.format.name.endswith(_FLOATING_POINT):
+            raise self._error("holds linear light, not a finished picture; export it as sRGB")
         tags = frame.side_data
         if (matrix := tags.get("DISPLAYMATRIX")) is not None:
             a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # x' = ax + cy, y' = bx + dy
@@ -175,13 +179,17 @@ class VideoFile(_Video):
             self._set_length(span, self._duration)
         with self._open() as container:
             track = self._choose_track(container)
-            time, first = next(span.cut(self._timed_from(container, track, span.start)), (0.0, None))
+            timed = span.cut(self._timed_from(container, track, span.start))
+            time, first = next(timed, (0.0, None))
             if first is None:
                 raise self._no_frames(span, self._duration)
+            self.is_photo = container.format.name.endswith(_PICTURE_FORMATS) and next(timed, None) is None
             self._starts_damaged = _DAMAGED in " ".join(self.notes)
             if container.streams.audio:
                 self.sound_start = time + float((track.start_time or 0) * (track.time_base or 0))
             self._read_tags(track, first)
+        if self.is_photo:
+            self.frame_count = 1
         self._find_sphere(chain([first], self._samples()))
         if not self.is_panorama and self.stereo == "mono":
             self._remove_bars(chain([first], self._samples()))
