@@ -79,7 +79,7 @@ def _distance(scene: Scene, unseen: Backdrop, random: np.random.Generator) -> tu
     daylight = min(float(np.percentile(seen.max(axis=1), 90)) / 170, 1)
     bearings = np.radians(scene.longitudes)[None]
     hills = np.maximum(0.8 + 0.6 * fractal(3 * np.sin(bearings), 3 * np.cos(bearings), 5, random), 0)
-    known = np.degrees(np.arctan(max(_clearance(scene, unseen.side, np.ones(1)), 0)))
+    known = np.degrees(np.arctan(max(_clearance(scene, unseen.side, np.ones(scene.shape[1])), 0)))
     past = unseen.side * (scene.latitudes - hills) - known
     share = ramp(past, -scene.cell_degrees, scene.cell_degrees)
     if unseen.side == DOWN:

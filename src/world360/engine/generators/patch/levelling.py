@@ -79,7 +79,7 @@ def level(quilt: Quilt) -> Levelled:
 
 def _wanted_shifts(quilt: Quilt, fabrics: Ints) -> Floats:  # [N] -> [N, 3]
     """What would give every piece of sky or ground the tone of its new latitude, and take any glow out of it."""
-    work, (rows, columns) = quilt.patchwork, quilt.scene.shape
+    work, columns = quilt.patchwork, quilt.cells.width
     shifts = np.zeros((len(fabrics), 3), np.float32)
     for index, backdrop in quilt.backdrops.items():
         cells = np.flatnonzero(fabrics == index)
