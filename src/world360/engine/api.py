@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from world360.engine.frames import Frame
@@ -11,7 +12,7 @@ from world360.engine.media import Source, open_source
 from world360.engine.outputs import Output, WorldWriter
 from world360.engine.pipeline import Pipeline
 from world360.engine.publishing import published, publishing
-from world360.engine.scene.survey import single_viewpoint
+from world360.engine.scene.survey import survey_still
 from world360.engine.settings import Settings
 from world360.engine.world import World
 from world360.errors import InputError
@@ -47,7 +48,7 @@ def generate_world(
             opened, generator, settings, report, "offline" if not opened or opened.rereadable else "causal"
         )
         writer.write_frames(pipeline.frames(progress), generator.name, pipeline.fps, pipeline.frame_count)
-        writer.write_scenes(lambda still: single_viewpoint(still.image, still.observed, settings, report))
+        writer.write_scenes(partial(survey_still, settings=settings))
     return writer.world
 
 

@@ -29,7 +29,8 @@ from world360.report import Progress, Report
 logger = logging.getLogger(__name__)
 
 Output = str | os.PathLike[str] | None
-Survey = Callable[[Frame], Sequence[Viewpoint]]  # from a shot's best frame to what its 3D world is built from
+# From a shot's best frame, folder and report to what its 3D world is built from.
+Survey = Callable[[Frame, Path, Report], Sequence[Viewpoint]]
 
 
 class WorldWriter:
@@ -131,7 +132,7 @@ class WorldWriter:
         if not self._settings.splats:
             return None
         try:
-            return write_scene(folder, survey(still), self._settings, report, self._progress, on_splats)
+            return write_scene(folder, survey(still, folder, report), self._settings, report, self._progress, on_splats)
         except (InputError, ModelError, MemoryError) as error:  # never at the cost of the finished panorama
             report.note(f"No 3D world was made: {error or 'out of memory'}")
             logger.warning("%s", report.notes[-1])
