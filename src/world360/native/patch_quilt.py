@@ -22,7 +22,6 @@ _UNCOVERED = float32(0.45)  # the cost of an empty cell that a piece does not re
 _FORGIVEN = float32(0.5)  # the share of a uniform difference in colour that levelling will hide
 _SEAM_LENGTH = float32(0.02)  # what even a perfect seam costs, so that seams stay short
 _EDGE = float32(0.12)  # a step of this size halves the cost of a seam along it
-_BORDER = float32(1.6)  # a seam along the known part's edge is straight, so it shows more
 _UNITS = float32(256)  # costs are cut as integers
 _FORCED = 1 << 20
 
@@ -54,6 +53,7 @@ class Patchwork(NamedTuple):
     origins: Ints  # [N], the cell of the fabric that each cell shows
     foreign: Floats  # [N], as in the fabric
     bareness: Floats  # [N]: what it costs to show something foreign here; nothing may cost 1 or more
+    scrutiny: Floats  # [N], a factor on the cost of seams
     seams: Floats  # [N, 4], the cost of the seam towards each neighbour
 
 
@@ -192,8 +192,7 @@ def cut_in(
             if labels[cell] == labels[other]:
                 step, error = max(step, _distance(old, cell, old, other)), (error + errors[i]) * float32(0.5)
             length = float32(1) if slot < 2 else cells.areas[cell]
-            if labels[other] == FIXED:
-                length *= _BORDER
+            length *= patchwork.scrutiny[other]
             seams[i, slot] = length * (_SEAM_LENGTH + error * _EDGE / (_EDGE + step))
     for i in range(count):
         cell = window[i]

@@ -59,8 +59,16 @@ class Plan(NamedTuple):
     graininess: Floats  # [h, w], and of the grain
 
 
-def paint(source: Image, known: Mask, plan: Plan, grain: Floats) -> Image:
-    """Fill what is not `known`. `grain` [S, S] is a tile of changes of tone, spread over the ground."""
+class Grain(NamedTuple):
+    """Fine changes of tone. Each row of the panorama reads a circle from a tile, so neither pole has a pinch."""
+
+    tiles: Floats  # [2, S, S], for above and below the horizon; S is a power of two
+    radii: Floats  # [H], of each row's circle, in the tile's pixels
+    bearing: float  # the longitude, in radians, along which the tiles lie
+
+
+def paint(source: Image, known: Mask, plan: Plan, grain: Grain) -> Image:
+    """Fill what is not `known`."""
     gains = plan.contrast[..., None] * (plan.colours + TOE) / (plan.sources + TOE)
     table = np.dstack([plan.sources, plan.colours, gains, plan.contrast, plan.graininess, np.ones_like(plan.contrast)])
     width = known.shape[1]
@@ -71,7 +79,7 @@ def paint(source: Image, known: Mask, plan: Plan, grain: Floats) -> Image:
         plan.pieces,
         plan.labels,
         table.astype(float32),
-        np.pad(grain, (0, 1), "wrap"),
+        grain,
         compass,
         CUBIC_TABLE,
         out,
@@ -98,7 +106,7 @@ def _paint_rows(
     pieces: Floats,
     labels: Ints,
     table: Floats,
-    grain: Floats,
+    grain: Grain,
     compass: Floats,
     cubic: np.ndarray,
     out: Image,
@@ -112,7 +120,7 @@ def _paint_rows(
     for y in range(start, stop):
         depression = ((y + 0.5) / height - 0.5) * np.pi
         level, down = float32(np.cos(depression)), float32(np.sin(depression))
-        _sample_grain(grain, compass, float32(level / (1 + abs(down)) * width / 4), grains)
+        _sample_grain(grain.tiles[2 * y // height], compass, grain.radii[y], grain.bearing, grains)
         v = float32((y + 0.5) * rows / height)
         x = 0
         while x < width:
@@ -143,16 +151,15 @@ def _paint_rows(
 
 
 @kernel
-def _sample_grain(grain: Floats, compass: Floats, radius: float32, out: Floats) -> None:
-    """Read a circle from the tile: one row of a stereographic map, which has no pinch at its pole."""
-    size = len(grain) - 1
+def _sample_grain(tile: Floats, compass: Floats, radius: float32, bearing: float, out: Floats) -> None:
+    sin, cos, last = radius * float32(np.sin(bearing)), radius * float32(np.cos(bearing)), len(tile) - 1
     for i in range(len(out)):
-        x, y = radius * compass[0, i], radius * compass[1, i]
-        x, y = x - size * np.floor(x / float32(size)), y - size * np.floor(y / float32(size))
-        column, row = min(int(x), size - 1), min(int(y), size - 1)
-        above = grain[row, column] + (x - column) * (grain[row, column + 1] - grain[row, column])
-        below = grain[row + 1, column] + (x - column) * (grain[row + 1, column + 1] - grain[row + 1, column])
-        out[i] = above + (y - row) * (below - above)
+        x, y = cos * compass[0, i] - sin * compass[1, i], sin * compass[0, i] + cos * compass[1, i]
+        left, top = np.floor(x), np.floor(y)
+        c0, c1, r0, r1 = int(left) & last, int(left + 1) & last, int(top) & last, int(top + 1) & last
+        above = tile[r0, c0] + (x - left) * (tile[r0, c1] - tile[r0, c0])
+        below = tile[r1, c0] + (x - left) * (tile[r1, c1] - tile[r1, c0])
+        out[i] = above + (y - top) * (below - above)
 
 
 @kernel

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from world360.engine.generators.base import Label, Window
-from world360.engine.generators.patch.backdrop import DOWN, UP, find_backdrop
-from world360.engine.generators.patch.finishing import finish, make_grain
+from world360.engine.generators.patch.backdrop import find_backdrops
+from world360.engine.generators.patch.finishing import finish
+from world360.engine.generators.patch.grain import make_grain
 from world360.engine.generators.patch.levelling import level
 from world360.engine.generators.patch.quilt import Quilt
-from world360.engine.generators.patch.scene import Scene, to_colours
+from world360.engine.generators.patch.scene import Scene
 from world360.engine.generators.patch.sewing import Sewing
 from world360.engine.settings import Settings
 from world360.native.arrays import Image, Mask
-from world360.native.patch_render import Plan, paint
+from world360.native.patch_render import paint
 
 
 class PatchGenerator:
@@ -35,10 +36,6 @@ def fill_panorama(pixels: Image, known: Mask, seed: int, exemplars: Mask | None 
     if known.all():
         return pixels.copy()
     scene = Scene(pixels, known, exemplars & known if exemplars is not None and (exemplars & known).any() else known)
-    above, below, random = find_backdrop(scene, UP), find_backdrop(scene, DOWN), np.random.default_rng(seed)
-    quilt = Quilt(scene, above, below, random)
+    quilt = Quilt(scene, *find_backdrops(scene), np.random.default_rng(seed))
     Sewing(quilt).sew()
-    levelled = level(quilt)
-    colours, contrast, graininess = finish(quilt, levelled)
-    plan = Plan(levelled.pieces, levelled.labels, to_colours(levelled.sources), colours, contrast, graininess)
-    return paint(scene.source, known, plan, make_grain(scene, below, random))
+    return paint(scene.source, known, finish(quilt, level(quilt)), make_grain(quilt))

@@ -7,15 +7,17 @@ import cv2
 import numpy as np
 
 from world360.engine.generators.patch.grid import blur, blur_within, distance_to, ramp, shrunk
-from world360.engine.generators.patch.scene import Scene, to_colours
+from world360.engine.generators.patch.scene import Scene, to_colours, to_tones
 from world360.native.arrays import Floats, Mask
 
 UP, DOWN = 1, -1  # the sign of a latitude
 LEAST_REACH = 5.0  # degrees from the horizon; a side seen no further than this shows only distant things
+_NIGHT = float(to_tones(np.array(10)))  # all things this dark look alike
 
 
 class Kind(Enum):
     SKY = auto()
+    CANOPY = auto()
     CEILING = auto()
     GROUND = auto()
     WALL = auto()  # upright things run out of the picture, and hide the ceiling or floor
@@ -39,16 +41,41 @@ class Backdrop:
         return self.profile[0 if self.side == UP else -1]
 
 
-def find_backdrop(scene: Scene, side: int) -> Backdrop:
+def find_backdrops(scene: Scene) -> tuple[Backdrop, Backdrop]:
+    """Above and below. Under the open sky, upright streaks are more likely reflections or stalks than a wall."""
+    above = _find(scene, UP, 0.17)
+    return above, _find(scene, DOWN, 0.42 if above.kind in (Kind.SKY, Kind.CANOPY) else 0.17)
+
+
+def _find(scene: Scene, side: int, wall_threshold: float) -> Backdrop:
     heights = np.broadcast_to(side * scene.latitudes, scene.shape)
     seen = scene.seen & (heights > 0)
     if not seen.any() or heights[seen].max() < LEAST_REACH:
         return _describe(scene, side, Kind.UNSEEN, np.ones(scene.shape, np.float32), scene.seen)
-    if side == UP and (sky := _find_sky(scene, seen)).any():
-        return _describe(scene, side, Kind.SKY, (~sky).astype(np.float32), sky)
-    kind, foreign = _find_material(scene, side, seen, np.maximum(heights, 0) / heights[seen].max())
+    heights = np.maximum(heights, 0) / heights[seen].max()
+    edge = seen & (heights > 0.7)
+    wall = _wall_likeness(scene, side)
+    if side == UP:
+        leaves = _find_leaves(scene)
+        if leaves[edge].mean() > 0.75:
+            foreign = np.maximum(ramp(heights, 0.45, 0.25), ~leaves)
+            return _describe(scene, side, Kind.CANOPY, foreign, seen & (foreign < 0.5))
+        sky = _find_sky(scene, seen, wall)
+        if sky.any() and wall[sky].mean() + scene.uprightness[sky].mean() < 0.5:
+            return _describe(scene, side, Kind.SKY, (~sky).astype(np.float32), sky)
+    foreign = _find_material(scene, side, seen, heights, wall)
     own = seen & (foreign < 0.5)
-    return _describe(scene, side, kind, foreign, own if own.any() else seen)
+    own = own if own.any() else seen
+    if scene.uprightness[edge].mean() + 0.3 * wall[own].mean() > wall_threshold:
+        return _describe(scene, side, Kind.WALL, np.ones(scene.shape, np.float32), own)
+    return _describe(scene, side, Kind.CEILING if side == UP else Kind.GROUND, foreign, own)
+
+
+def _find_leaves(scene: Scene) -> Mask:
+    """Rough green, with the gaps of sky in it."""
+    red, green, blue = np.moveaxis(scene.tones, -1, 0)
+    leafy = (green > blue + 0.04) & (green > red - 0.01) & (scene.roughness > 0.15)
+    return blur_within(leafy[..., None], scene.seen, 2.5)[..., 0] > 0.2
 
 
 def _wall_likeness(scene: Scene, side: int) -> Floats:
@@ -59,10 +86,10 @@ def _wall_likeness(scene: Scene, side: int) -> Floats:
         row = int(np.abs(scene.latitudes + side * latitude).argmin())
         distances = np.linalg.norm(features - features[row], axis=2)
         likeness += 0.5 * ramp(distances, 0.5, 0.15) * scene.seen[row]
-    return likeness
+    return likeness * ramp(scene.brightness, _NIGHT, _NIGHT + 0.3)
 
 
-def _find_sky(scene: Scene, seen: Mask) -> Mask:
+def _find_sky(scene: Scene, seen: Mask, wall: Floats) -> Mask:
     """Blue, or pale and brighter than the rest; open to the picture's top; and not a curtain or a white wall."""
     red, green, blue = np.moveaxis(to_colours(scene.tones), -1, 0)
     darkest = np.minimum(np.minimum(red, green), blue)
@@ -76,7 +103,7 @@ def _find_sky(scene: Scene, seen: Mask) -> Mask:
 
     rim = seen & ~np.vstack([np.zeros_like(seen[:3]), seen[:-3]]) & (scene.latitudes > 0.6 * scene.top)
     areas = np.maximum(totals(likely), 1)
-    open_air = totals(rim) * (totals(_wall_likeness(scene, UP)) < 0.45 * areas)
+    open_air = totals(rim) * (totals(wall) < 0.45 * areas)
     sky = (open_air > 0.01 * rim.sum())[parts] & (open_air.sum() > 0.05 * rim.sum())
     # Shaded clouds are any smooth colour, so the sky takes in whatever smooth patch it touches.
     slope = cv2.morphologyEx(scene.brightness, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
@@ -86,14 +113,16 @@ def _find_sky(scene: Scene, seen: Mask) -> Mask:
     return sky | (shares > 0.15)[parts]
 
 
-def _find_material(scene: Scene, side: int, seen: Mask, heights: Floats) -> tuple[Kind, Floats]:
-    """The commonest look near the picture's edge, with a preference for what seems to lie flat."""
+def _find_material(scene: Scene, side: int, seen: Mask, heights: Floats, wall: Floats) -> Floats:
+    """How far each cell is from the commonest look near the picture's edge, with a preference for what seems to lie flat."""
     features = blur_within(scene.features, scene.seen, 1.5)
     features[..., :3] = 2.5 * features[..., :3] - 1.8 * features[..., :3].mean(axis=2, keepdims=True)  # hue over light
-    wall = np.maximum(_wall_likeness(scene, side) * ramp(scene.uprightness, -0.3, 0), ramp(scene.uprightness, 0.1, 0.4))
+    wall = np.maximum(wall * ramp(scene.uprightness, -0.3, 0), ramp(scene.uprightness, 0.1, 0.4))
     weights = heights**3 * (1.1 - wall)
     if side == UP:
         weights *= 0.1 + ramp(scene.roughness, 0.3, 0.1)
+    else:
+        weights *= 0.3 + ramp(scene.brightness, _NIGHT, _NIGHT + 0.4)
     running = np.cumsum(weights[seen], dtype=float)
     picks = np.searchsorted(running, (np.arange(300) + 0.5) / 300 * running[-1])
     samples = features[seen][picks]
@@ -101,10 +130,7 @@ def _find_material(scene: Scene, side: int, seen: Mask, heights: Floats) -> tupl
     best = np.exp(-((distances / 0.25) ** 2)).sum(axis=1).argmax()
     radius = np.clip(2 * np.percentile(distances[best], 45), 0.15, 0.5)
     unlike = np.linalg.norm(features - samples[best], axis=2) / radius
-    foreign = ramp(blur(np.minimum(unlike, 2), 1), 0.7, 1.3)
-    if wall[seen][picks][distances[best] < radius].mean() > 0.45:
-        return Kind.WALL, foreign
-    return Kind.CEILING if side == UP else Kind.GROUND, np.maximum(foreign, ramp(scene.uprightness, 0.15, 0.4))
+    return np.maximum(ramp(blur(np.minimum(unlike, 2), 1), 0.7, 1.3), ramp(scene.uprightness, 0.15, 0.4))
 
 
 def _describe(scene: Scene, side: int, kind: Kind, foreign: Floats, own: Mask) -> Backdrop:
@@ -119,9 +145,9 @@ def _describe(scene: Scene, side: int, kind: Kind, foreign: Floats, own: Mask) -
 
     contrast = np.ones(scene.shape, np.float32)
     if kind is Kind.SKY:
-        clean = own & ~scene.sun & ~_wires(scene)
-        contrast = ramp(distance_to(~clean), 1.5, 4.5)
-    elif kind is not Kind.GROUND:
+        specks = _wires(scene) | (scene.roughness > 0.33)
+        contrast = ramp(distance_to(~own | scene.sun | specks), 1.5, 3.5)
+    elif kind in (Kind.CEILING, Kind.WALL):
         contrast *= min(1, 0.07 / (float((scene.tones - shading)[inner].std()) + 1e-6))
     return Backdrop(side, kind, foreign, own, shading, profile, contrast)
 
@@ -131,4 +157,5 @@ def _wires(scene: Scene) -> Mask:
     rows, columns = scene.shape
     grey = cv2.resize(scene.source[..., 2], (2 * columns, 2 * rows), interpolation=cv2.INTER_AREA)
     lines = cv2.morphologyEx(grey, cv2.MORPH_BLACKHAT, np.ones((3, 3), np.uint8))
-    return (lines > 7).reshape(rows, 2, columns, 2).any(axis=(1, 3))
+    lines = lines > 7 + 3 * cv2.blur(lines, (15, 15)).astype(np.int16)  # it must stand out from a cloud's own texture
+    return lines.reshape(rows, 2, columns, 2).any(axis=(1, 3))

@@ -65,6 +65,6 @@ def fractal(x: Floats, y: Floats, octaves: int, random: np.random.Generator) -> 
     lattice = random.standard_normal((64, 64), np.float32)
     total = np.zeros(x.shape, np.float32)
     for octave in range(octaves):
-        total += 0.55**octave * cv2.remap(lattice, x % 64, y % 64, cv2.INTER_CUBIC, borderMode=cv2.BORDER_WRAP)
+        total += 0.58**octave * cv2.remap(lattice, x % 64, y % 64, cv2.INTER_CUBIC, borderMode=cv2.BORDER_WRAP)
         x, y = 1.6 * x - 1.2 * y + 17, 1.2 * x + 1.6 * y + 5  # twice as fine, and turned off the lattice's axes
     return total

@@ -20,14 +20,14 @@ def upright(longitude: float, depression: float, poses: Floats) -> Floats:  # [P
     return _frames(poses[:, LONGITUDE], 0.0) @ zoom @ _frames(longitude, 0.0)[0].T
 
 
-def lying(longitude: float, depression: float, poses: Floats) -> Floats:  # [P, 5] -> [P, 3, 3]
+def lying(longitude: float, depression: float, flatness: float, poses: Floats) -> Floats:  # [P, 5] -> [P, 3, 3]
     """Pieces of a level plane, which grow and lose their foreshortening towards a pole. The turn spins them.
 
     True perspective would widen a piece by `nearer` and lengthen it by its square, which leaves only a smear.
     """
-    nearer = np.clip(abs(np.sin(depression)) / np.maximum(np.abs(np.sin(poses[:, DEPRESSION])), 0.1), 0.2, 5)
+    nearer = np.clip(abs(np.sin(depression)) / np.maximum(np.abs(np.sin(poses[:, DEPRESSION])), 0.1), 0.3, 5)
     across = np.exp(-poses[:, SCALE] - poses[:, WIDTH]) * nearer**-0.3
-    along = np.exp(-poses[:, SCALE]) * nearer**-0.65
+    along = np.exp(-poses[:, SCALE]) * nearer ** (-0.3 - 0.4 * flatness)
     sin, cos = np.sin(poses[:, TURN]), np.cos(poses[:, TURN])
     zoom = np.zeros((len(poses), 3, 3))
     zoom[:, 0, 0], zoom[:, 0, 1], zoom[:, 1, 0], zoom[:, 1, 1] = across * cos, -across * sin, along * sin, along * cos

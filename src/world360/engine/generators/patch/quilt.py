@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from world360.engine.generators.patch.backdrop import Backdrop, Kind
-from world360.engine.generators.patch.grid import blur, shrunk
+from world360.engine.generators.patch.grid import blur, distance_to, fractal, ramp, shrunk
 from world360.engine.generators.patch.scene import Scene
 from world360.native.arrays import Floats, Ints, Mask
+from world360.native.blend import spread
 from world360.native.patch_quilt import EMPTY, FIXED, Fabric, Patchwork, cut_in, sample_cells, score_pieces
 
 PICTURE, ABOVE, BELOW = range(3)  # the fabrics: the seen part as it is, and each backdrop alone
@@ -47,12 +48,15 @@ class Quilt:
         # Degrees past the seen band and the horizon, or from the nearest known cell if that is less.
         beyond = np.maximum(scene.latitudes - max(scene.top, 0), min(scene.bottom, 0) - scene.latitudes)
         self.beyond = np.clip(beyond, 0, scene.gaps).astype(np.float32)
+        bearings = np.radians(scene.longitudes)[None]
+        overhang = OVERHANG * np.exp(0.3 * fractal(4 * np.sin(bearings), 4 * np.cos(bearings), 3, random))
         self.patchwork = Patchwork(
             labels=np.where(scene.fixed.ravel(), FIXED, EMPTY).astype(np.int32),
             features=scene.features.reshape(count, -1).copy(),
             origins=np.arange(count, dtype=np.int32),
             foreign=foreign.copy(),
-            bareness=(self.beyond.ravel() / OVERHANG) ** 2,
+            bareness=((self.beyond / overhang) ** 2).ravel(),
+            scrutiny=(1 + 1.5 * ramp(scene.gaps, 6, 0)).ravel(),
             seams=np.zeros((count, 4), np.float32),
         )
         self.pieces, self.cut_from = [np.eye(3, dtype=np.float32)], [PICTURE]  # by label
@@ -109,8 +113,12 @@ def _fabric(features: Floats, usable: Mask, foreign: Floats) -> Fabric:
 
 def _plain(scene: Scene, backdrop: Backdrop) -> Fabric:
     """A backdrop with its broad shading taken out. A sky is whole: flat colour stands in for what hides it."""
-    contrast = backdrop.contrast
-    detail = (scene.tones - backdrop.shading) * (contrast * backdrop.own)[..., None]
-    features = np.dstack([backdrop.typical + detail, scene.roughness * np.sqrt(contrast)])
-    usable = np.ones(scene.shape, bool) if backdrop.kind is Kind.SKY else shrunk(backdrop.own, 2)
+    detail = scene.tones - backdrop.shading
+    if backdrop.kind is Kind.SKY:
+        usable, clean = np.ones(scene.shape, bool), backdrop.contrast > 0
+        detail = spread(detail, clean, wrap=True) * ramp(distance_to(clean), 12, 2)[..., None]
+    else:
+        usable = shrunk(backdrop.own, 2)
+        detail *= backdrop.contrast[..., None]
+    features = np.dstack([backdrop.typical + detail, scene.roughness * np.sqrt(np.maximum(backdrop.contrast, 0.1))])
     return _fabric(features, usable, np.zeros(scene.shape, np.float32))

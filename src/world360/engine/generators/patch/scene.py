@@ -39,6 +39,10 @@ class Scene:
         band = self.latitudes[counts >= 0.3 * counts.max()]
         self.top, self.bottom = float(band.max()), float(band.min())
 
+        self.facing = float(
+            np.angle((self.seen.sum(axis=0) * np.exp(1j * np.radians(self.longitudes))).sum(), deg=True)
+        )
+
         near = self.gaps <= 2 * self.cell_degrees
         self.tones = to_tones(spread(self._coarse(self.source).astype(np.float32), near, wrap=True))
         self.brightness = self.tones.mean(axis=2)

@@ -2,10 +2,11 @@
 
 from functools import partial
 
+import cv2
 import numpy as np
 
-from world360.engine.generators.patch.backdrop import LEAST_REACH, Kind
-from world360.engine.generators.patch.grid import blur, distance_to
+from world360.engine.generators.patch.backdrop import Kind
+from world360.engine.generators.patch.grid import blur, distance_to, ramp
 from world360.engine.generators.patch.pieces import lying, upright
 from world360.engine.generators.patch.quilt import ABOVE, BELOW, PICTURE, Choice, Place, Quilt
 from world360.native.arrays import Floats, Ints, Mask
@@ -23,10 +24,16 @@ class Sewing:
 
     def sew(self) -> None:
         scene = self.scene
-        self._carry_on(scene.gaps.ravel() < 2.5 * scene.cell_degrees, radius=8, most=60)
+        self._carry_on(scene.gaps.ravel() < 2.5 * scene.cell_degrees, radius=8, most=60, tolls=self.landmarks)
         self._circle_band()
         self._mend(50)
-        self._carry_on(self.work.bareness < 0.4, radius=12, most=100)
+        self._carry_on(
+            self.work.bareness < 0.4,
+            radius=12,
+            most=100,
+            tolls=self.landmarks + 0.15 * self.quilt.fabrics[PICTURE].foreign,
+        )
+        self._drop_fragments()
         self._cover_cap(ABOVE)
         self._cover_cap(BELOW)
 
@@ -38,6 +45,7 @@ class Sewing:
         core, rows = off_centre <= -0.2 * (top - bottom), np.flatnonzero(off_centre < 8)
         sources = np.flatnonzero(2 * scene.usable[core].sum(axis=0) > core.sum())
         labels, tried = self.work.labels.reshape(scene.shape), np.zeros(columns, bool)
+        phase = self.random.uniform(0, 2 * np.pi)
         while len(sources):
             bare = ((labels[core] == EMPTY).mean(axis=0) > 0.3) & ~tried
             edges = np.flatnonzero(bare & ~(np.roll(bare, 1) & np.roll(bare, -1)))
@@ -50,9 +58,11 @@ class Sewing:
             window = rows[:, None] * columns + (centre + np.arange(-half, half + 1)) % columns
             place = quilt.frontier(window.astype(np.int32).ravel(), 8)
             place = Place(place.window, place.match, place.cover[off_centre[place.cover // columns] <= 0])
-            longitude, scale = quilt.angles[centre, 0], self.random.uniform(-0.3, 0.15)
+            # The skyline swells and sinks on its way round, so that no two copies of a thing are the same size.
+            longitude, gap = quilt.angles[centre, 0], float(scene.gaps[core, centre].min())
+            scale = (0.35 * np.sin(2 * longitude + phase) - 0.12) * min(gap / 45, 1)
             centres = quilt.angles[self.random.choice(sources, 900)]
-            limits = (0, scale - 0.25, -0.15, -0.5), (0, scale + 0.25, 0.2, 0.5)
+            limits = (0, scale - 0.16, -0.1, -0.4), (0, scale + 0.16, 0.25, 0.4)
             tolls = self._repetition(longitude)
             quilt.lay(place, Choice(PICTURE, partial(upright, longitude, 0.0), centres, *limits, tolls))
 
@@ -67,7 +77,7 @@ class Sewing:
         glare = 0.3 * scene.sun.any(axis=0)
         return (0.35 * (self.rarity + 0.15) * uses + 0.3 * self.rarity + glare).astype(np.float32).ravel()
 
-    def _lay_upright(self, cell: int, place: Place, sway: float) -> None:
+    def _lay_upright(self, cell: int, place: Place, sway: float, tolls: Floats) -> None:
         """Lay a piece from about the same latitude, give or take `sway` radians."""
         quilt = self.quilt
         longitude, depression = quilt.angles[cell]
@@ -83,9 +93,9 @@ class Sewing:
             near += 0.1 * self.random.standard_normal(near.shape)
             centres = np.vstack([self.random.choice(angles, 400), near])
             limits = (lowest, -0.35, -0.15, -0.4), (highest, 0.35, 0.15, 0.4)
-            quilt.lay(place, Choice(PICTURE, partial(upright, longitude, depression), centres, *limits, self.landmarks))
+            quilt.lay(place, Choice(PICTURE, partial(upright, longitude, depression), centres, *limits, tolls))
 
-    def _carry_on(self, zone: Mask, radius: float, most: int) -> None:
+    def _carry_on(self, zone: Mask, radius: float, most: int, tolls: Floats) -> None:
         """Continue, into the empty cells of `zone`, whatever upright things are cut off there."""
         quilt, work = self.quilt, self.work
         waiting = zone & (np.abs(quilt.angles[:, 1]) < np.radians(HIGHEST_UPRIGHT))
@@ -98,7 +108,7 @@ class Sewing:
                 return
             cell = cut[work.bareness[cut].argmin()]
             waiting[quilt.disc(cell, radius / 4)] = False
-            self._lay_upright(cell, quilt.frontier(quilt.disc(cell, radius)), 0.12)
+            self._lay_upright(cell, quilt.frontier(quilt.disc(cell, radius)), 0.12, tolls)
 
     def _mend(self, most: int) -> None:
         """Lay small pieces over the worst seams. A piece that would make a seam worse takes nothing."""
@@ -114,7 +124,20 @@ class Sewing:
             window, inner = quilt.disc(cell, radius), quilt.disc(cell, 0.6 * radius)
             patience[inner] *= 0.6
             ring = np.setdiff1d(window, inner[work.labels[inner] != FIXED], assume_unique=True)
-            self._lay_upright(cell, Place(window, ring[work.labels[ring] != EMPTY], inner), 0.04)
+            self._lay_upright(cell, Place(window, ring[work.labels[ring] != EMPTY], inner), 0.02, self.landmarks)
+
+    def _drop_fragments(self) -> None:
+        """Take out the broken bits of upright things that hang in the backdrop, joined to nothing."""
+        scene, work = self.scene, self.work
+        standing = (work.labels != EMPTY) & (work.foreign > 0.5)
+        count, parts = cv2.connectedComponents(standing.reshape(scene.shape).view(np.uint8), connectivity=4)
+        parts = parts.ravel()
+        rooted = (work.labels == FIXED) | (np.abs(self.quilt.angles[:, 1]) < np.radians(5))
+        broken = (work.seams.any(axis=1)) | (work.labels[self.quilt.cells.neighbours] == EMPTY).any(axis=1)
+        loose = (np.bincount(parts, rooted, count) == 0) & (np.bincount(parts, broken, count) > 0)
+        dropped = (distance_to((standing & loose[parts]).reshape(scene.shape)) < 2.5).ravel() & (work.labels != FIXED)
+        work.labels[dropped] = EMPTY
+        work.seams[dropped[:, None] | dropped[self.quilt.cells.neighbours]] = 0
 
     def _cover_cap(self, fabric: int) -> None:
         """Cover one side's empty cells with its backdrop, from the band towards the pole."""
@@ -122,21 +145,25 @@ class Sewing:
         backdrop, opposite = quilt.backdrops[fabric], quilt.backdrops[ABOVE + BELOW - fabric]
         if backdrop.kind is Kind.UNSEEN and opposite.kind is not Kind.UNSEEN:
             return
-        start = -2 * LEAST_REACH if opposite.kind is Kind.UNSEEN else 0
+        start = (
+            min(backdrop.side * scene.top, backdrop.side * scene.bottom, 0) - 3 if opposite.kind is Kind.UNSEEN else 0
+        )
         half = np.broadcast_to(backdrop.side * scene.latitudes > start, scene.shape).ravel()
         own = backdrop.own & quilt.fabrics[fabric].usable.reshape(scene.shape)
         sources = np.flatnonzero(own)
         chances = np.cumsum((quilt.angles[sources, 1].astype(float) ** 2 + 1e-3) * quilt.cells.areas[sources])
         room = float(distance_to(~own).max()) * scene.cell_degrees  # the radius of the largest whole piece
-        scale = np.log(np.clip(5 / room, 1, 3))
-        tolls = self.landmarks.copy()
+        least_scale = np.log(np.clip(5 / room, 1, 2.5))
+        flatness = float(ramp(scene.uprightness[own].mean(), 0, -0.25))
+        heights = np.abs(quilt.angles[:, 1])
+        tolls = self.landmarks + 0.15 * ramp(heights, 0.8 * heights[sources].max(), 0)
         if backdrop.kind is Kind.SKY:
-            tolls = 0.15 * (1 - backdrop.contrast.ravel())
+            tolls = 0.25 * ramp(distance_to(backdrop.contrast > 0), 0, 4).ravel()
 
         waiting = np.flatnonzero(half & (work.labels == EMPTY))
         gaps = distance_to((work.labels != EMPTY).reshape(scene.shape)).ravel()
         waiting = waiting[np.argsort(gaps[waiting], kind="stable")]
-        for _ in range(300):
+        for count in range(300):
             waiting = waiting[work.labels[waiting] == EMPTY]
             if not len(waiting):
                 return
@@ -144,10 +171,13 @@ class Sewing:
             longitude, depression = quilt.angles[cell]
             window: Ints = quilt.disc(cell, np.clip(room * (1.5 + 1.5 * abs(depression)), 15, 26))
             centres = quilt.angles[sources[np.searchsorted(chances, self.random.uniform(0, chances[-1], 300))]]
+            scale = least_scale + max(count - 100, 0) / 150  # a backdrop that goes slowly is enlarged
             spin = float(np.interp(abs(depression), [0.6, 1.15], [0.1, np.pi]))
             limits = (-2, scale - 0.15, -0.1, -spin), (2, scale + 0.25, 0.1, spin)
-            choice = Choice(fabric, partial(lying, longitude, depression), centres, *limits, tolls)
+            choice = Choice(fabric, partial(lying, longitude, depression, flatness), centres, *limits, tolls)
             label = len(quilt.pieces)
             quilt.lay(quilt.frontier(window[half[window]]), choice)
-            tolls *= 0.97
-            tolls[work.origins[window[work.labels[window] == label]]] += 0.03
+            # What has been shown costs more from now on, so that the cap has the source's own mix of things.
+            shown = work.origins[window[work.labels[window] == label]]
+            tolls[shown] += 0.04
+            tolls[sources] -= 0.04 * len(np.unique(shown)) / len(sources)
