@@ -20,7 +20,8 @@ _FEWEST_TRACKS = 24
 _TRACKS_BETWEEN_KEYFRAMES = 200
 _PARALLAX = math.radians(1.5)  # that a third of the tracks must show
 _HIGHEST_LATITUDE = 68.0  # degrees; the poles are too stretched to track, and one holds the tripod
-_FLOW_WIDTH = 512
+_FLOW_WIDTH, _KEPT_WIDTH = 512, 1024
+_LONGEST_WAIT = 3000  # frames from one keyframe to the next
 _PATIENCE = 4  # blurred or covered frames that tracks can jump
 
 
@@ -65,7 +66,8 @@ def sight(frames: Iterable[tuple[Image, Mask | None]]) -> Iterator[Sighting]:
 class _Tracker:
     def __init__(self) -> None:
         self._last = self._key = _Tracked(np.empty((0, 0), np.uint8), np.eye(3), np.empty(0, int), np.empty((0, 2)))
-        self._next_id = 0
+        self._key_rays = np.empty((0, 3))  # in the axes of the shot
+        self._next_id = self._since_key = 0
         self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         self._flow.setFinestScale(1)
 
@@ -75,28 +77,29 @@ class _Tracker:
 
     def restart(self, grey: Image, real: Mask | None) -> Sighting:
         frame = _Tracked(grey, np.eye(3), np.empty(0, int), np.empty((0, 2)))
-        return replace(self._add_keyframe(frame, real), is_cut=True)
+        return replace(self._add_keyframe(frame, grey, real, np.eye(3)), is_cut=True)
 
     def advance(self, grey: Image, real: Mask | None) -> Sighting | None:
         """None, with nothing changed, if too few tracks can be followed into this frame."""
         frame = self._followed(grey)
         if len(frame.ids) < max(_FEWEST_TRACKS, 0.1 * len(self._last.ids)):
             return None
-        before = (self._key.rays @ self._key.steadied_from_camera.T)[np.searchsorted(self._key.ids, frame.ids)]
-        rotation, parallax = _turn(before, frame.rays)
+        rotation, parallax = _turn(self._key_rays[np.searchsorted(self._key.ids, frame.ids)], frame.rays)
         has_moved = bool(np.percentile(parallax, 67) > _PARALLAX)
-        if has_moved or len(frame.ids) < 0.6 * len(self._key.ids):
-            sighting = replace(self._add_keyframe(frame, real), has_moved=has_moved)
-        else:
-            self._last, some = frame, slice(None, None, 1 + len(frame.ids) // _TRACKS_BETWEEN_KEYFRAMES)
-            sighting = Sighting(frame.ids[some].copy(), frame.rays[some].astype(np.float32), frame.sphere)
-        return replace(sighting, camera=replace(frame.sphere, rotation=rotation))
+        if has_moved or len(frame.ids) < 0.6 * len(self._key.ids) or self._since_key == _LONGEST_WAIT:
+            return replace(self._add_keyframe(frame, grey, real, rotation), has_moved=has_moved)
+        self._last, self._since_key = frame, self._since_key + 1
+        some, camera = (
+            slice(0, None, 1 + len(frame.ids) // _TRACKS_BETWEEN_KEYFRAMES),
+            replace(frame.sphere, rotation=rotation),
+        )
+        return Sighting(frame.ids[some].copy(), frame.rays[some].astype(np.float32), camera)
 
     def _followed(self, grey: Image) -> _Tracked:
         """Coarse dense flow finds the turn and a guess for each track; Lucas-Kanade then makes it exact."""
         last, sphere = self._last, self._last.sphere
         small = Camera(min(_FLOW_WIDTH, sphere.width), min(_FLOW_WIDTH, sphere.width) // 2)
-        before, after = (cv2.resize(g, small.size, interpolation=cv2.INTER_AREA) for g in (last.steadied, grey))
+        before, after = _shrunk(last.steadied, small.width), _shrunk(grey, small.width)
         after, margin = rotate_erp(after, last.steadied_from_camera.T), small.width // 8
         flow = self._flow.calc(_wrapped(before, margin), _wrapped(after, margin), None)
         starts = last.points * (small.width / sphere.width)
@@ -112,12 +115,18 @@ class _Tracker:
         kept &= np.abs(ends[:, 1] / sphere.height - 0.5) < _HIGHEST_LATITUDE / 180
         return _Tracked(steadied, rotation, last.ids[kept], ends[kept])
 
-    def _add_keyframe(self, frame: _Tracked, real: Mask | None) -> Sighting:
+    def _add_keyframe(self, frame: _Tracked, grey: Image, real: Mask | None, rotation: Floats) -> Sighting:
+        self._last = self._key = frame = self._replenished(frame, real)
+        self._key_rays, self._since_key = frame.rays @ rotation.T, 0
+        camera, width = replace(frame.sphere, rotation=rotation), min(_KEPT_WIDTH, frame.sphere.width)
+        return Sighting(frame.ids, frame.rays, camera, is_key=True, grey=_shrunk(grey, width))
+
+    def _replenished(self, frame: _Tracked, real: Mask | None) -> _Tracked:
         width, height = frame.sphere.size
         wanted, shrink = round(_TRACKS * (width / 2048) ** 0.7), 2 if width > 1024 else 1
         if len(frame.ids) < 0.9 * wanted:
             size = width // shrink, height // shrink
-            grey = cv2.resize(frame.steadied, size, interpolation=cv2.INTER_AREA)
+            grey = _shrunk(frame.steadied, size[0])
             allowed = np.zeros_like(grey)
             allowed[np.abs(np.linspace(-90, 90, size[1])) < _HIGHEST_LATITUDE - 3] = 1
             spacing, corners = max(3, round(0.5 * math.sqrt(grey.size / wanted))), frame.points / shrink
@@ -128,8 +137,7 @@ class _Tracker:
             fresh = self._next_id + np.arange(len(corners) - len(frame.ids))
             frame = replace(frame, ids=np.concatenate([frame.ids, fresh]), points=corners * shrink)
             self._next_id += len(fresh)
-        self._last = self._key = frame
-        return Sighting(frame.ids, frame.rays, frame.sphere, is_key=True)
+        return frame
 
 
 def _topped_up(grey: Image, corners: Floats, wanted: int, spacing: int, allowed: Image) -> Floats:
@@ -140,6 +148,10 @@ def _steadied_mask(real: Mask, frame: _Tracked, size: tuple[int, int]) -> Mask:
     """Kept clear of the edge of what is real, which moves with the camera."""
     turned = rotate_erp(255 * real.astype(np.uint8), frame.steadied_from_camera.T, size)
     return cv2.erode(turned, np.ones((9, 9))) > 250
+
+
+def _shrunk(grey: Image, width: int) -> Image:
+    return cv2.resize(grey, (width, width // 2), interpolation=cv2.INTER_AREA)
 
 
 def _wrapped(grey: Image, margin: int) -> Image:

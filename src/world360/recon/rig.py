@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from world360.native.arrays import Floats, Ints, Mask
+from world360.native.arrays import Floats, Image, Ints, Mask, Size
 from world360.native.camera import Camera
 
 
@@ -19,6 +19,7 @@ class Sighting:
     has_moved: bool = False  # far enough from the last keyframe to triangulate
     is_key: bool = False
     is_cut: bool = False  # no track leads here from an earlier frame
+    grey: Image | None = None  # a small copy of a keyframe
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,12 @@ class Structure:
         """With every position moved to `scale · rotation @ position + shift`."""
         cameras = [moved(camera, rotation, shift, scale) for camera in self.cameras]
         return Structure(cameras, scale * self.points @ rotation.T + shift, self.observations)
+
+    def in_world_axes(self, size: Size) -> "Structure":
+        """For the same panoramas, at `size`, once each has been turned to the world's axes."""
+        cameras = [Camera(*size, position=camera.position) for camera in self.cameras]
+        rays = self.observations.in_world(self.cameras)[1]
+        return Structure(cameras, self.points, replace(self.observations, rays=rays))
 
     def seen_by(self, chosen: Sequence[int]) -> "Structure":
         """With only these cameras, and the points that two of them see."""

@@ -11,20 +11,51 @@ import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from world360.native.arrays import Floats, Image
+from world360.native.arrays import Floats, Image, Mask
 from world360.native.camera import Camera
 from world360.native.parallel import kernel, run_parallel
 from world360.native.remap import rotate_erp
+from world360.recon.rig import Structure
+from world360.recon.stereo_fill import confirmed, filled
+from world360.report import Progress
 
-_BASELINES = (0.05, 0.13, 0.28)  # as shares of the scene's median distance, on each side
+_BASELINES = (0.06, 0.15, 0.33)  # as shares of the reach, on each side
 _MOST_DISPARITY = 40.0  # degrees
+_FARTHEST = 30.0  # times the median distance; anything beyond is sky
 _WINDOW = (5, 5)
 _NOISE = 2.0  # grey levels
 _BEST_PRECISION, _WORST_PRECISION = 0.15, 0.8  # pixels
 
 
-def partners(cameras: Sequence[Camera], index: int, reach: float) -> list[int]:
-    """The cameras to match one against, before and after it. `reach` is the scene's median distance."""
+def measure_depths(
+    panoramas: Sequence[Image], ignored: Sequence[Mask], structure: Structure, wanted: Sequence[int], progress: Progress
+) -> list[Floats]:
+    """Distance along the ray, at their own size, for the `wanted` ones of the structure's panoramas; inf for sky.
+
+    `ignored` marks, at any size, what is not part of the scene in each.
+    """
+    cameras, slip = structure.cameras, float(np.median(structure.errors)) / 2  # neighbours miss by less than all do
+    greys = [cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if image.ndim == 3 else image for image in panoramas]
+    measured = []
+    for index in wanted:
+        nearest, reach = np.percentile(structure.distances_from(index), [2, 25])
+        others = [(greys[other], cameras[other]) for other in _partners(cameras, index, reach)]
+        nearness, error = _measure_nearness(greys[index], cameras[index], others, 0.7 * nearest, slip)
+        nearness[cv2.resize(ignored[index].view(np.uint8), nearness.shape[::-1]) > 0] = np.nan
+        measured.append((nearness, error, cameras[index]))
+        progress("Depth", len(measured), len(wanted))
+
+    depths = []
+    for k, index in enumerate(wanted):
+        witnesses = [(theirs, camera) for theirs, _, camera in measured[max(k - 2, 0) : k] + measured[k + 1 : k + 3]]
+        nearness = filled(confirmed(*measured[k], witnesses), panoramas[index])
+        horizon = _FARTHEST * np.median(structure.distances_from(index))
+        depths.append(np.where(nearness < 1 / horizon, np.inf, 1 / np.maximum(nearness, 1e-9)).astype(np.float32))
+    return depths
+
+
+def _partners(cameras: Sequence[Camera], index: int, reach: float) -> list[int]:
+    """The cameras to match one against, before and after it. A quarter of the scene is within `reach`."""
     baselines = np.linalg.norm([camera.position - cameras[index].position for camera in cameras], axis=1) / reach
     chosen = []
     for side in (range(index - 1, -1, -1), range(index + 1, len(cameras))):
@@ -32,24 +63,25 @@ def partners(cameras: Sequence[Camera], index: int, reach: float) -> list[int]:
         for wanted in _BASELINES[: len(usable)]:
             chosen.append(min(usable, key=lambda other: abs(math.log(baselines[other] / wanted))))
             usable.remove(chosen[-1])
-    return [other for other in chosen if baselines[other] < 2 * _BASELINES[-1]]
+    chosen.sort(key=lambda other: baselines[other])
+    return chosen[:2] + [other for other in chosen[2:] if baselines[other] < 2 * _BASELINES[-1]]
 
 
-def measure_nearness(
-    grey: Image, camera: Camera, others: Sequence[tuple[Image, Camera]], nearest: float
+def _measure_nearness(
+    grey: Image, camera: Camera, others: Sequence[tuple[Image, Camera]], nearest: float, slip: float
 ) -> tuple[Floats, Floats]:
     """1 / distance where two pairs agree on it and NaN elsewhere, and its standard error; both of `grey`'s size.
 
-    `nearest` is the least distance to look for.
+    `nearest` is the least distance to look for, and `slip` the angle by which the poses typically miss.
     """
-    pairs = np.array([_match(grey, camera, *other, nearest) for other in others], np.float32)
+    pairs = np.array([_match(grey, camera, *other, nearest, slip) for other in others], np.float32)
     fused = np.empty((2, *grey.shape), np.float32)
     run_parallel(_fuse_rows, len(grey), pairs.reshape(-1, *grey.shape, 2), min(2, max(1, len(others))), fused)
     return fused[0], fused[1]
 
 
-def _match(grey: Image, camera: Camera, other: Image, other_camera: Camera, nearest: float) -> Floats:  # [H, W, 2]
-    """Nearness and its standard error, from one pair."""
+def _match(grey: Image, camera: Camera, other: Image, other_camera: Camera, nearest: float, slip: float) -> Floats:
+    """Nearness and its standard error from one pair, as [H, W, 2]."""
     baseline = other_camera.position - camera.position
     length, pixel = float(np.linalg.norm(baseline)), math.pi / len(grey)
     world_from_pair = Rotation.align_vectors(baseline, [0, 1, 0])[0].as_matrix()
@@ -72,7 +104,7 @@ def _match(grey: Image, camera: Camera, other: Image, other_camera: Camera, near
     )
     padded = (cv2.copyMakeBorder(side, 0, 0, count, 0, cv2.BORDER_REPLICATE) for side in (left, right))
     coarse = matcher.compute(*padded)[:, count:].astype(np.float32) / 16
-    disparity, precision = _refined(left, right, cv2.medianBlur(coarse, 5))
+    disparity, precision = _refined(left, right, cv2.medianBlur(coarse, 5), slip / pixel)
     disparity[(coarse < -2) | (precision > _WORST_PRECISION)] = np.nan
 
     angle = disparity * np.float32(pixel)
@@ -82,7 +114,7 @@ def _match(grey: Image, camera: Camera, other: Image, other_camera: Camera, near
     return rotate_erp(found, world_from_pair.T @ camera.rotation)
 
 
-def _refined(left: Image, right: Image, disparity: Floats) -> tuple[Floats, Floats]:
+def _refined(left: Image, right: Image, disparity: Floats, slip: float) -> tuple[Floats, Floats]:
     """A step of Lucas-Kanade along the rows, and its precision in pixels: poor where blank or badly matched."""
     rows, columns = np.indices(left.shape, np.float32)
     still = left.astype(np.float32)
@@ -91,9 +123,10 @@ def _refined(left: Image, right: Image, disparity: Floats) -> tuple[Floats, Floa
     difference = moved - still
     difference -= cv2.blur(difference, (15, 15))  # exposure
     texture = cv2.blur(slope * slope, _WINDOW) + 1e-3
-    misfit = cv2.blur(difference * difference, _WINDOW) + _NOISE**2
+    misfit = (cv2.blur(difference * difference, _WINDOW) + _NOISE**2) / (_WINDOW[0] * _WINDOW[1])
+    misfit += cv2.blur(cv2.Sobel(still, -1, 0, 1, scale=slip / 8) ** 2, _WINDOW)  # an edge along the row says nothing
     step = (cv2.blur(slope * difference, _WINDOW) / (texture + 1)).clip(-0.7, 0.7)
-    return disparity + step, np.sqrt(_BEST_PRECISION**2 + misfit / texture / (_WINDOW[0] * _WINDOW[1]))
+    return disparity + step, np.sqrt(_BEST_PRECISION**2 + misfit / texture)
 
 
 @kernel
