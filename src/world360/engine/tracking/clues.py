@@ -1,0 +1,41 @@
+"""What a kept frame shows of the vertical, worked out only if it is asked for."""
+
+import math
+
+import numpy as np
+
+from world360.engine.media.source import SourceFrame
+from world360.native.arrays import Floats, Image, Size
+from world360.recon.lines import find_segments
+
+_SHARP_PIXELS = 800 * 600  # for a shot's first frame, which may be all there is
+
+
+def working_size(size: Size, pixels: int) -> Size:
+    """A size of at most about so many pixels, chosen to keep the pixels as square as can be."""
+    width, height = size
+    scale = max(min(1.0, math.sqrt(pixels / (width * height))), 48 / min(size))
+    if scale == 1:
+        return size
+    widths = range(round(width * scale * 0.96), round(width * scale) + 1)[::-1]
+    best = min(widths, key=lambda trial: abs(math.remainder(trial * height, width)))
+    return best, round(best * height / width)
+
+
+class Clues:
+    def __init__(self, frame: SourceFrame, grey: Image, *, sharp: bool = False) -> None:
+        self._width = grey.shape[1]
+        self._grey: Image | None = frame.grey(working_size(frame.size, _SHARP_PIXELS)) if sharp else grey
+        self._segments: Floats = np.empty((0, 2, 2))
+
+    @property
+    def segments(self) -> Floats:
+        """In the pixels of `grey`, from its centre."""
+        self.settle(wanted=True)
+        return self._segments
+
+    def settle(self, *, wanted: bool) -> None:
+        """Let go of the pixels."""
+        if wanted and self._grey is not None:
+            self._segments = find_segments(self._grey, 300) * (self._width / self._grey.shape[1])
+        self._grey = None

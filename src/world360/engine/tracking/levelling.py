@@ -1,0 +1,46 @@
+"""Gravity in a leg: from what its pictures show, and from how cameras are held and moved."""
+
+import math
+
+import numpy as np
+
+from world360.engine.tracking.leg import Leg
+from world360.native.arrays import Floats
+from world360.recon.gravity import Level, Sight, Upright, find_upright
+from world360.recon.rotations import unit
+from world360.report import Finding
+
+_ROLL = math.radians(3)  # how far from level cameras are held
+_PITCH = math.radians(15)
+_WOBBLE = math.radians(3)  # how far a pan strays from its own axis
+_SLOPE = math.radians(4)  # of a camera's path
+_DRIFT = math.radians(1)  # of the vertical over one leg
+_SURE = math.radians(2)
+
+
+def upright_of(leg: Leg, focal_sigma: float = 0.0, carried: Floats | None = None) -> Upright:
+    """`carried` is down in the leg's axes, according to the leg before."""
+    sights = [Sight(station.rotation, station.clues.segments) for station in leg.telling_stations()]
+    rotations = np.array([station.rotation for station in leg.stations])
+    rights, aheads = rotations[..., 0], rotations[..., 2]
+    swing = aheads - aheads.mean(axis=0)
+    independent = 1 + 3 * float(np.linalg.norm(swing, axis=1).mean())
+    levels = [
+        Level(rights, _ROLL, independent),
+        Level(aheads, _PITCH),
+        Level(swing, _WOBBLE, independent),
+        Level(rights - rights.mean(axis=0), _WOBBLE, independent),
+    ]
+    headings = [station.rotation @ station.heading for station in leg.stations if station.heading is not None]
+    if len(headings) > 2:
+        levels.append(Level(np.array(headings), _SLOPE, 2))
+    if carried is not None:
+        levels.append(Level(np.linalg.svd(unit(carried)[None])[2][1:], _DRIFT, 2))
+    return find_upright(sights, levels, leg.focal, focal_sigma)
+
+
+def gravity_finding(upright: Upright) -> Finding:
+    within = f"to about {math.degrees(upright.sigma):.1f}°"
+    if upright.sigma < _SURE and upright.support > 0:
+        return Finding("lines", True, f"from straight edges, {within}")
+    return Finding("assumed", False, "the camera is taken to be held about level")
