@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from world360.native.arrays import Floats, Image
 from world360.native.parallel import kernel, run_parallel
+from world360.native.resize import read_only
 
 Planes = tuple[Image, Image, Image]  # Y [H, W], Cb and Cr [H/2, W/2]
 
@@ -23,9 +24,7 @@ def yuv_from_rgb(image: Image, rows: range, columns: range) -> Planes:
     height, width = len(rows), len(columns)
     luma = np.empty((height, width), np.uint8)
     blue, red = np.empty((2, height // 2, width // 2), np.uint8)
-    source = np.ascontiguousarray(image).reshape(len(image), -1)
-    source.flags.writeable = False  # one compiled signature, whoever owns the memory
-    _yuv_from_rgb(source, rows.start, columns.start, luma, blue, red)
+    _yuv_from_rgb(read_only(image).reshape(len(image), -1), rows.start, columns.start, luma, blue, red)
     return luma, blue, red
 
 

@@ -1,4 +1,8 @@
-"""Sharp, anti-aliased resizing of pictures and of single planes."""
+"""Cropping and resizing a video frame's planes, one at a time, with a Catmull-Rom filter.
+
+A lone channel leaves most vector lanes of `resize` idle. Here only whole rows are blended, and columns are resampled
+as the rows of the transpose, which is three times as fast.
+"""
 
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -9,32 +13,27 @@ from numpy.typing import NDArray
 
 from world360.native.arrays import Floats, Ints, Size
 from world360.native.parallel import kernel
+from world360.native.resize import read_only
 
 Sample = TypeVar("Sample", np.uint8, np.uint16)
 Box = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
 
 
-def resize(pixels: NDArray[Sample], size: Size, box: Box | None = None) -> NDArray[Sample]:
-    """Resample `box` (by default, all) of `[H, W]` or `[H, W, C]` pixels to `size` with a Catmull-Rom filter.
-
-    Nothing outside the box is read. A box that already has the size comes back as a view.
-    """
-    left, top, right, bottom = box or (0, 0, pixels.shape[1], pixels.shape[0])
-    # Only whole rows vectorise, so the columns are resampled as the rows of the transpose.
-    pixels = _resample(pixels, top, bottom, size[1])
+def resize_plane(plane: NDArray[Sample], size: Size, box: Box) -> NDArray[Sample]:
+    """Resample a box of an `[H, W]` plane to `size`, reading nothing outside it. May return a view."""
+    left, top, right, bottom = box
+    plane = _resample(plane, top, bottom, size[1])
     if right - left == size[0] and left % 1 == 0:
-        return pixels[:, int(left) : int(right)]
-    return cv2.transpose(_resample(cv2.transpose(pixels), left, right, size[0]))
+        return plane[:, int(left) : int(right)]
+    return cv2.transpose(_resample(cv2.transpose(plane), left, right, size[0]))
 
 
-def _resample(pixels: NDArray[Sample], top: float, bottom: float, count: int) -> NDArray[Sample]:
+def _resample(plane: NDArray[Sample], top: float, bottom: float, count: int) -> NDArray[Sample]:
     if bottom - top == count and top % 1 == 0:
-        return pixels[int(top) : int(bottom)]
-    source = np.ascontiguousarray(pixels).reshape(len(pixels), -1)
-    source.flags.writeable = False  # one compiled signature, whoever owns the memory
-    target = np.empty((count, source.shape[1]), pixels.dtype)
-    _blend_rows(source, *_taps(top, bottom, count), np.float32(np.iinfo(pixels.dtype).max), target)
-    return target.reshape(count, *pixels.shape[1:])
+        return plane[int(top) : int(bottom)]
+    target = np.empty((count, plane.shape[1]), plane.dtype)
+    _blend_rows(read_only(plane), *_taps(top, bottom, count), np.float32(np.iinfo(plane.dtype).max), target)
+    return target
 
 
 @lru_cache(64)

@@ -105,6 +105,14 @@ def test_live_frames_arrive_before_the_stream_ends(broadcast):
         assert sender.result() and not source.rereadable
 
 
+def test_a_stream_joined_late_starts_at_its_next_key_frame(tmp_path):
+    whole = write_clip(tmp_path / "a.ts", numbered(30), options={"tune": "zerolatency", "g": "20"}).read_bytes()
+    (tmp_path / "a.ts").write_bytes(whole[len(whole) // 5 :])
+    source = open_live(str(tmp_path / "a.ts"))
+    assert (source.size, source.fps) == ((64, 48), 10)
+    assert numbers_of(source) == pytest.approx(range(20, 30), abs=1)
+
+
 def test_standard_input(broadcast):
     script = "from world360.engine.media import open_live; print(len(list(open_live('-').frames())))"
     assert int(subprocess.check_output([sys.executable, "-c", script], input=broadcast)) == 30

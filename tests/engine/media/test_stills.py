@@ -140,6 +140,8 @@ def test_a_screenshot_loses_its_bars(tmp_path):
 def test_a_two_to_one_picture_is_a_panorama_only_if_it_closes():
     sphere = scenes.panorama(512)
     assert open_source(sphere).is_panorama
+    pair = open_source(np.vstack([sphere, np.roll(sphere, 3, axis=1)]))
+    assert pair.stereo == "top-bottom" and np.array_equal(next(pair.frames()).image, sphere)
     assert not open_source(sphere[64:192, :256]).is_panorama
     assert not open_source(np.hstack([picture((64, 64)), picture((64, 64))[:, ::-1]])).is_panorama
     assert not open_source(np.full((64, 128, 3), 99, np.uint8)).is_panorama
@@ -188,6 +190,7 @@ def test_a_huge_picture_is_refused_from_its_header(tmp_path, side):
         open_source(path)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "heic", "tif"])
 def test_damage_gives_a_picture_or_a_clear_error(tmp_path, suffix):
     open_source(picture())

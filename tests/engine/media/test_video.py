@@ -135,6 +135,11 @@ def test_start_and_end_choose_exactly_those_frames(tmp_path, suffix, start, end)
     assert source.frame_count is None if suffix == "h264" else abs(source.frame_count - len(wanted)) <= 2
 
 
+def test_a_start_just_before_an_open_key_frame(tmp_path):
+    options = {"crf": "8", "x264-params": "open-gop=1:keyint=10:scenecut=0:b-adapt=0:bframes=3"}
+    assert numbers_of(open_source(write_clip(tmp_path / "a.mp4", numbered(24), options=options), start=1.9))[0] == 19
+
+
 def test_edit_list_hides_frames(tmp_path):
     source = open_source(write_clip(tmp_path / "a.mp4", numbered(20), times=np.arange(-4, 16) / 10))
     assert numbers_of(source) == list(range(4, 20))
@@ -196,6 +201,8 @@ def test_panoramas_are_known_by_tag_or_by_content(tmp_path):
     tagged = open_source(tmp_path / "tagged.mp4")
     assert tagged.is_panorama and tagged.size == (96, 48)
     assert open_source(write_clip(tmp_path / "a.mp4", [sphere * 0] * 2 + [sphere] * 4)).is_panorama
+    pair = open_source(write_clip(tmp_path / "a.mp4", [np.vstack([sphere, sphere])]))
+    assert (pair.is_panorama, pair.stereo, pair.size) == (True, "top-bottom", (512, 256))
     film, _ = scenes.pan(sphere, 2, (256, 128), 70)
     assert not open_source(write_clip(tmp_path / "a.mp4", film)).is_panorama
 

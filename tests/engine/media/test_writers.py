@@ -4,6 +4,8 @@ import threading
 import av
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.engine.media.clips import beeps_in, error, exiftool, ffmpeg, ffprobe, numbered, picture, write_clip
 from world360.engine.media import MaskWriter, PanoramaWriter, VideoWriter, open_source, spherical
@@ -45,6 +47,15 @@ def test_a_plain_video_keeps_its_times_and_is_no_sphere(tmp_path):
     assert [frame.time for frame in source.frames()] == pytest.approx(times, abs=1e-4)
     assert max(error(frame.image, picture(SIZE, frame.index)) for frame in source.frames()) < 3
     assert not source.notes
+
+
+@given(st.lists(st.sampled_from([0.001, 0.033, 0.034, 0.5, 40]), min_size=0, max_size=12))
+def test_every_frame_comes_back_at_its_time(tmp_path_factory, gaps):
+    path, times = tmp_path_factory.mktemp("times") / "a.mp4", np.cumsum([0, *gaps])
+    with VideoWriter(path, SIZE, 30) as writer:
+        for time in times:
+            writer.write(picture(SIZE), time)
+    assert [frame.time for frame in open_source(path).frames()] == pytest.approx(times, abs=1e-4)
 
 
 def test_naming_the_changed_block_gives_the_same_file(tmp_path):

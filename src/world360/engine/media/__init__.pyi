@@ -1,6 +1,6 @@
+from .live import is_live as is_live
+from .live import open_live as open_live
 from .masks import MaskWriter as MaskWriter
-from .opening import is_live as is_live
-from .opening import open_live as open_live
 from .opening import open_source as open_source
 from .pictures import read_picture as read_picture
 from .pictures import save_picture as save_picture

@@ -7,15 +7,16 @@ from typing import Any
 import av
 import cv2
 import numpy as np
-from av.video.reformatter import ColorRange, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
+from world360.engine.media.containers import lines_of
 from world360.engine.media.framing import WHOLE, in_pixels
 from world360.engine.media.source import SourceFrame
 from world360.engine.media.tones import HLG, LAST_CODE, PQ, tone_map_for
 from world360.native.arrays import Floats, Image, Size
 from world360.native.colour import map_tones
-from world360.native.planes import Box, resize
+from world360.native.planes import Box, resize_plane
 
 # The red and blue shares of luma, by matrix number in ITU-T H.273.
 _BT709, _BT601, _BT2020 = (0.2126, 0.0722), (0.299, 0.114), (0.2627, 0.0593)
@@ -83,11 +84,11 @@ class DecodedFrame(SourceFrame):
 
     def _plane(self, index: int, size: Size) -> NDArray[Any]:
         frame, plane = self._frame, self._frame.planes[index]
-        lines = np.frombuffer(plane, np.uint8 if self._bits == 8 else np.uint16).reshape(plane.height, -1)
+        lines = lines_of(plane, np.uint8 if self._bits == 8 else np.uint16)
         # The chroma of an odd-sized frame reaches half a sample past its edge.
         width = frame.width if plane.width == frame.width else frame.width / 2
         height = frame.height if plane.height == frame.height else frame.height / 2
-        return resize(lines, self._view.turned(size), in_pixels(self._view.box, width, height))
+        return resize_plane(lines, self._view.turned(size), in_pixels(self._view.box, width, height))
 
 
 def _planar(frame: av.VideoFrame, reformatter: VideoReformatter) -> av.VideoFrame:
@@ -95,7 +96,7 @@ def _planar(frame: av.VideoFrame, reformatter: VideoReformatter) -> av.VideoFram
     layout = frame.format
     deep = "16le" if layout.components[0].bits > 8 else ""
     if layout.has_palette or any(component.is_alpha for component in layout.components):
-        matrix = "ITU709" if _luma_shares(frame) == _BT709 else None
+        matrix = Colorspace.ITU709 if _luma_shares(frame) == _BT709 else None
         rgba = reformatter.reformat(frame, format="rgba", src_colorspace=matrix).to_ndarray()
         return av.VideoFrame.from_ndarray(cv2.cvtColor(rgba, cv2.COLOR_RGBA2mRGBA)[..., :3], format="gbrp")
     is_yuv = len(layout.components) == 3 and not layout.is_rgb and not layout.is_bayer

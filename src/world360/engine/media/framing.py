@@ -4,43 +4,51 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from world360.native.arrays import Image, Size
+from world360.engine.media.source import SourceFrame, Stereo
+from world360.native.arrays import Floats, Image, Size
 from world360.native.planes import Box
 
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)  # boxes here are fractions of the frame
-SPHERE_PROBE: Size = (512, 256)
+FIRST_EYE: dict[Stereo, Box] = {"mono": WHOLE, "side-by-side": (0, 0, 0.5, 1), "top-bottom": (0, 0, 1, 0.5)}
 
 _BLACK = 10  # the brightest mean level of a line in a bar
 
 
-def is_two_to_one(size: Size) -> bool:
-    return abs(size[0] / size[1] - 2) < 0.02
+def is_two_to_one(width: float, height: float) -> bool:
+    return abs(width / height - 2) < 0.02
 
 
-def looks_spherical(grey: Image) -> bool | None:
-    """Whether a 2:1 picture, at `SPHERE_PROBE`, joins up at its sides and closes at its poles. None if it is blank."""
-    levels = grey.astype(np.float32)
-    far = np.abs(levels - np.roll(levels, levels.shape[1] // 8, axis=1)).mean(axis=1)  # [H]
-    if far.mean() < 1:
-        return None
-    steps = np.abs(levels - np.roll(levels, 1, axis=1)).mean(axis=0)  # [W]; the first is across the wrap
-    beside = max(steps[1:5].max(), steps[-4:].max())
+def sphere_layout(size: Size, frames: Iterable[SourceFrame]) -> Stereo | None:
+    """How the first frame that is not blank holds a whole sphere, or None if it is an ordinary picture."""
+    width, height = size
+    eyes = 1 if is_two_to_one(width, height) else 2 if is_two_to_one(width, height / 2) else 0
+    for frame in frames if eyes else ():
+        grey = frame.grey((512, 256 * eyes)).astype(np.float32)
+        if grey.std() > 2:
+            return ("mono" if eyes == 1 else "top-bottom") if all(map(_is_sphere, np.split(grey, eyes))) else None
+    return None
+
+
+def _is_sphere(grey: Floats) -> bool:
+    """Whether a picture joins up at its sides and closes at its poles."""
+    far = np.abs(grey - np.roll(grey, grey.shape[1] // 8, axis=1)).mean(axis=1)  # [H]; between unrelated pixels
+    steps = np.abs(grey - np.roll(grey, 1, axis=1)).mean(axis=0)  # [W]; the first is across the wrap
+    beside = max(steps[1:5].max(), steps[-4:].max())  # nothing, between black bars
     joins = beside > 0 and steps[0] < 1.5 * beside + 0.5 and steps[0] < 0.6 * far.mean()
     closes = min(far[0], far[-1]) < 0.35 * far.mean() and max(far[0], far[-1]) < 1.2 * far.mean()
-    return bool(joins and closes)
+    return bool(far.mean() > 1 and joins and closes)
 
 
-def find_bars(greys: Iterable[Image]) -> tuple[int, int]:
-    """The width of the black bars at each side, and the height of those above and below, shared by all the frames.
-
-    Stops drawing frames at the first that shows there are none.
-    """
+def inside_bars(greys: Iterable[Image]) -> Box:
+    """What is left inside the black bars that all the frames share. Draws no frame once it knows there are none."""
     brightest = None
     for grey in greys:
         brightest = grey if brightest is None else np.maximum(brightest, grey)
         if all(edges.mean() > _BLACK for edges in (brightest[[0, -1]], brightest[:, [0, -1]])):
-            return 0, 0
-    return (0, 0) if brightest is None else (_bar_height(brightest.T), _bar_height(brightest))
+            return WHOLE
+    assert brightest is not None
+    side, above = (_bar_height(lines) / len(lines) for lines in (brightest.T, brightest))
+    return side, above, 1 - side, 1 - above
 
 
 def _bar_height(grey: Image) -> int:

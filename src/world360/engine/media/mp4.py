@@ -15,7 +15,7 @@ import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, ColorTrc
 
 from world360.engine.media import spherical
-from world360.engine.media.containers import file_url
+from world360.engine.media.containers import file_url, lines_of
 from world360.engine.media.sound import SoundTrack
 from world360.engine.media.source import Source
 from world360.errors import OutputError
@@ -51,7 +51,7 @@ class Mp4Writer:
         # x264 copies what it is given, so one picture serves for every frame. Only the encoding thread touches it.
         self._picture = av.VideoFrame(width, height, "yuv420p")
         self._picture.time_base = self._tick
-        self._planes = [np.frombuffer(p, np.uint8).reshape(p.height, -1)[:, : p.width] for p in self._picture.planes]
+        self._planes = [lines_of(plane, np.uint8)[:, : plane.width] for plane in self._picture.planes]
 
     def __enter__(self) -> Self:
         self._session = self._writing()
@@ -83,7 +83,7 @@ class Mp4Writer:
 
     def _open(self, partial: Path, stack: ExitStack) -> None:
         self._container = av.open(file_url(partial), "w", "mp4", container_options={"movflags": "+faststart"})
-        stack.callback(self._abandon)
+        stack.push(lambda failure, *_: self._abandon(partial) if failure else None)
         if self._SPHERICAL:
             self._container.metadata.update(spherical.PADDING)
         self._track = self._container.add_stream("libx264", self._fps, self._X264, time_base=self._tick)
@@ -98,7 +98,9 @@ class Mp4Writer:
             self._sound = stack.enter_context(closing(SoundTrack(source.path, source.sound_start, self._container)))
         self._container.start_encoding()
 
-    def _abandon(self) -> None:
+    def _abandon(self, partial: Path) -> None:
+        with suppress(OSError):  # closing would first copy the whole file, to put its index in front
+            partial.unlink()
         with suppress(av.FFmpegError):  # the failure that led here is the one to report
             self._container.close()
 

@@ -48,7 +48,7 @@ class NotAPicture(InputError):
 def opened(path: Path) -> Iterator[PIL.Image.Image]:
     """A picture of a size within the limit, not yet decoded. Failures inside the block become InputError."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # Pillow warns of sizes below our limit, and of odd EXIF
+        with warnings.catch_warnings(action="ignore", category=PIL.Image.DecompressionBombWarning):  # within our limit
             picture = PIL.Image.open(path, formats=_FORMATS)
         with picture:
             check_size(path, picture.size)
@@ -102,7 +102,7 @@ def exif_fov_x(picture: PIL.Image.Image, size: Size) -> float | None:
 
     def number(name: int) -> float:
         value = tags.get(name)
-        return float(value) if isinstance(value, Real) and value > 0 else 0.0
+        return float(value) if isinstance(value, Real) and float(value) > 0 else 0.0
 
     # Both ways give the focal length as a share of the diagonal, which rotating and resizing leave alone.
     share = number(tag.FocalLengthIn35mmFilm) / _FULL_FRAME_DIAGONAL

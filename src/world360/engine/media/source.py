@@ -94,6 +94,9 @@ class Source(ABC):
             self.notes.append(note)
             log.warning("%s", note)
 
+    def _note_bars(self) -> None:
+        self._note(f"black bars removed, leaving {self.size[0]}×{self.size[1]}")
+
     def _error(self, cause: str) -> InputError:
         return InputError(f"{self.path or self.name}: {cause}")
 

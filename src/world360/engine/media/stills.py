@@ -1,5 +1,6 @@
 """Inputs whose frames are whole RGB pictures: photos, animations, folders of frames and arrays."""
 
+import math
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,22 +18,31 @@ from world360.engine.media.pictures import exif_fov_x, gpano_coverage, opened, p
 from world360.engine.media.source import Source, SourceFrame, Span, check_size
 from world360.errors import InputError
 from world360.native.arrays import Image, Size
-from world360.native.planes import Box, resize
+from world360.native.planes import Box, resize_plane
+from world360.native.resize import resize
 
 _SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".avif", ".heic", ".heif"}
 
 
 class PictureFrame(SourceFrame):
-    def __init__(self, index: int, time: float, size: Size, pixels: Image, box: Box = framing.WHOLE) -> None:
+    def __init__(self, index: int, time: float, size: Size, pixels: Image) -> None:
         super().__init__(index, time, size)
         self._pixels = pixels
-        self._box = framing.in_pixels(box, pixels.shape[1], pixels.shape[0])
 
     def scaled(self, size: Size) -> Image:
-        return np.ascontiguousarray(resize(self._pixels, size, self._box))
+        return np.ascontiguousarray(self._pixels) if size == _size_of(self._pixels) else resize(self._pixels, size)
 
     def grey(self, size: Size) -> Image:
-        return np.ascontiguousarray(resize(cv2.cvtColor(self._pixels, cv2.COLOR_RGB2GRAY), size, self._box))
+        return resize_plane(cv2.cvtColor(self._pixels, cv2.COLOR_RGB2GRAY), size, (0, 0, *_size_of(self._pixels)))
+
+
+def _size_of(pixels: Image) -> Size:
+    return pixels.shape[1], pixels.shape[0]
+
+
+def _crop(pixels: Image, box: Box) -> Image:
+    left, top, right, bottom = framing.in_pixels(box, *_size_of(pixels))
+    return pixels[int(top) : math.ceil(bottom), int(left) : math.ceil(right)]
 
 
 class _Pictures(Source):
@@ -50,23 +60,24 @@ class _Pictures(Source):
             if pixels.shape != self._shape:
                 self._note("has pictures of different sizes; all are fitted to the first")
                 box = framing.covering(box, pixels.shape[1] / pixels.shape[0], self._shape[1] / self._shape[0])
-            yield PictureFrame(index, time - first, self.size, pixels, box)
+            yield PictureFrame(index, time - first, self.size, _crop(pixels, box))
 
     def _describe(self, first: Image) -> None:
-        self._shape, self._box = first.shape, framing.WHOLE
-        self.size = first.shape[1], first.shape[0]
-        if not self.is_panorama and framing.is_two_to_one(self.size):
-            grey = PictureFrame(0, 0.0, self.size, first).grey(framing.SPHERE_PROBE)
-            self.is_panorama = bool(framing.looks_spherical(grey))
+        self._shape, self.size = first.shape, _size_of(first)
+        if not self.is_panorama and (
+            layout := framing.sphere_layout(self.size, [PictureFrame(0, 0, self.size, first)])
+        ):
+            self.is_panorama, self.stereo = True, layout
+        self._box = framing.FIRST_EYE[self.stereo]
         if self.is_panorama:
             self.size = self.size[0] // 2 * 2, self.size[0] // 2
 
     def _describe_file(self, path: Path) -> Image:
         with opened(path) as picture:
             pixels = pixels_of(picture)
-            size = pixels.shape[1], pixels.shape[0]
+            size = _size_of(pixels)
             coverage, fov_x = gpano_coverage(picture), exif_fov_x(picture, size)
-        if coverage is not None and (coverage < 0.99 or not framing.is_two_to_one(size)):
+        if coverage is not None and (coverage < 0.99 or not framing.is_two_to_one(*size)):
             raise self._error("is tagged as part of a sphere; use an ordinary photo or a whole 360° × 180° panorama")
         self.is_panorama = coverage is not None
         self._describe(pixels)
@@ -82,12 +93,10 @@ class Photo(_Pictures):
         super().__init__(path.name, path)
         self._pixels = self._describe_file(path)
         if not self.is_panorama and self.exif_fov_x is None:  # a screenshot, perhaps; cameras add no bars
-            width, height = self.size
-            side, above = framing.find_bars([cv2.cvtColor(self._pixels, cv2.COLOR_RGB2GRAY)])
-            if side or above:
-                self._box = side / width, above / height, 1 - side / width, 1 - above / height
-                self.size = width - 2 * side, height - 2 * above
-                self._note(f"black bars removed, leaving {self.size[0]}×{self.size[1]}")
+            self._box = framing.inside_bars([cv2.cvtColor(self._pixels, cv2.COLOR_RGB2GRAY)])
+            if self._box != framing.WHOLE:
+                self.size = _size_of(_crop(self._pixels, self._box))
+                self._note_bars()
 
     def _pictures(self) -> Iterable[tuple[float, Image]]:
         return [(0.0, self._pixels)]
@@ -185,5 +194,5 @@ class Arrays(_Pictures):
             pixels = np.asarray(frame)
             if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
                 raise self._error(f"a frame must be [H, W, 3] uint8 RGB, not {list(pixels.shape)} {pixels.dtype}")
-            check_size(self.name, (pixels.shape[1], pixels.shape[0]))
+            check_size(self.name, _size_of(pixels))
             yield time, np.ascontiguousarray(pixels) if self.rereadable else pixels.copy()

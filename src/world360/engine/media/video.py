@@ -1,45 +1,41 @@
-"""Video files and live streams, decoded by PyAV."""
+"""Video, decoded by PyAV."""
 
-import math
 import struct
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from fractions import Fraction
-from itertools import chain, groupby, islice
+from itertools import chain, islice
 from pathlib import Path
 
 import av
-import numpy as np
 from av.container import InputContainer
 from av.stream import Discard, Disposition
 from av.video.reformatter import VideoReformatter
 
-from world360.engine.media import framing
+from world360.engine.media import framing, timing
 from world360.engine.media.containers import DECODER_LIMITS, open_container
 from world360.engine.media.decoded import DecodedFrame, View
-from world360.engine.media.source import DEFAULT_FPS, Source, SourceFrame, Span, Stereo, check_size
+from world360.engine.media.source import Source, SourceFrame, Span, Stereo, check_size
+from world360.engine.media.timing import Timed
 from world360.engine.media.tones import BT2020, UNTAGGED
-from world360.native.arrays import Image, Size
 from world360.native.planes import Box
-
-Timed = tuple[float, av.VideoFrame]
 
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would draw these as a terminal does
 _PICTURE_FORMATS = ("image2", "_pipe")  # how their names end
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
 _FLOATING_POINT = ("f16le", "f32le", "f16be", "f32be")  # how their names end
+_SAMPLE_EFFORT = 30  # frames decoded, at most, to reach a sample
+_REORDERING = 0.5  # seconds; frames shown just before a key frame may need the one before it
 _DAMAGED = "is damaged; frames that cannot be decoded are left out"
-_LONGEST_GAP = 10.0  # seconds; in a broadcast stream a longer one is a jump of the clock, and key frames come sooner
 
 # By AVStereo3DType and AVSphericalProjection.
 _STEREO: dict[int, Stereo] = {1: "side-by-side", 2: "top-bottom"}
-_FIRST_EYE: dict[Stereo, Box] = {"mono": framing.WHOLE, "side-by-side": (0, 0, 0.5, 1), "top-bottom": (0, 0, 1, 0.5)}
 _EQUIRECTANGULAR, _RECTILINEAR = 0, 4
 _OTHER_PROJECTIONS = {1: "a cube map", 2: "part of a sphere", 3: "half a sphere", 5: "fisheye"}
 
 
-class _Video(Source):
+class Video(Source):
     """What files and live streams share: choosing a track, keeping time and framing the picture."""
 
     _view = View()
@@ -54,9 +50,7 @@ class _Video(Source):
         tracks = [track for track in tracks if track.codec_context is not None]
         if not tracks:
             raise self._error("its video is in a format that FFmpeg cannot decode")
-        track = max(
-            tracks, key=lambda t: (t.frames != 1, bool(t.disposition & Disposition.default), t.width * t.height)
-        )
+        track = max(tracks, key=_prominence)
         check_size(self.path or self.name, (track.width, track.height))
         if len(tracks) > 1:
             self._note(f"has {len(tracks)} video tracks; using track {track.index}, {track.width}×{track.height}")
@@ -71,7 +65,7 @@ class _Video(Source):
         damaged = False
         try:
             for packet in container.demux(track):
-                if packet.is_corrupt and not _is_broadcast(container):
+                if packet.is_corrupt and not timing.is_broadcast(container):
                     continue  # cut off by the end of the file; its error would lose the frames still in the decoder
                 try:
                     frames = packet.decode()
@@ -88,26 +82,7 @@ class _Video(Source):
                 yield from track.decode(None)
 
     def _timed(self, container: InputContainer, track: av.VideoStream) -> Iterator[Timed]:
-        """Progressive frames, with strictly rising seconds from the start of the track."""
-        tick, origin, step = float(track.time_base or 0), track.start_time or 0, float(1 / self.fps)
-        longest_gap = _LONGEST_GAP if _is_broadcast(container) else math.inf
-        frames = self._decode(container, track)
-        if container.format.name == "avi":
-            frames = _stamped_in_order(frames, round(track.codec_context.reorder_depth * step / tick))
-        previous, shift = None, 0.0
-        for frame in _deinterlaced(frames):
-            if frame.pts is None:
-                time = 0.0 if previous is None else previous + step
-            else:
-                time = (frame.pts - origin) * tick + shift
-            if previous is not None:
-                if not -step <= time - previous <= longest_gap:  # the clock has jumped
-                    shift += previous + step - time
-                    time = previous + step
-                elif time <= previous:
-                    time = previous + step / 8
-            previous = time
-            yield time, frame
+        return timing.timed(self._decode(container, track), container, track, self.fps)
 
     def _read_tags(self, track: av.VideoStream, frame: av.VideoFrame) -> None:
         """Set the view and the size from the display matrix, the pixel shape and the 3D and 360° tags."""
@@ -132,7 +107,7 @@ class _Video(Source):
             self._note("does not say whether it is HDR, and is read as SDR; if it looks flat, tag it as PQ or HLG")
         self._stored = frame.width, frame.height
         self._pixel_shape = float(track.sample_aspect_ratio or 1)
-        self._cut(_FIRST_EYE[self.stereo])
+        self._cut(framing.FIRST_EYE[self.stereo])
 
     def _cut(self, box: Box) -> None:
         """Show only this part of the stored frames."""
@@ -144,15 +119,13 @@ class _Video(Source):
             self.size = 2 * height, height
         check_size(self.path or self.name, self.size)
 
-    def _grey(self, frame: av.VideoFrame, size: Size, view: View) -> Image:
-        return DecodedFrame(0, 0.0, size, frame, view, VideoReformatter()).grey(size)
-
     def _find_sphere(self, samples: Iterable[av.VideoFrame]) -> None:
-        """Recognise an untagged panorama by the first of the frames that is not blank."""
-        if not self.is_panorama and framing.is_two_to_one(self.size):
-            verdicts = (framing.looks_spherical(self._grey(f, framing.SPHERE_PROBE, self._view)) for f in samples)
-            self.is_panorama = next((verdict for verdict in verdicts if verdict is not None), False)
-            self._cut(self._view.box)
+        """Recognise a panorama that has no tags."""
+        frames = (DecodedFrame(0, 0.0, self.size, frame, self._view, VideoReformatter()) for frame in samples)
+        if not self.is_panorama and (layout := framing.sphere_layout(self.size, frames)):
+            self.is_panorama = True
+            self.stereo = layout if self.stereo == "mono" else self.stereo
+            self._cut(framing.FIRST_EYE[self.stereo])
 
     def _present(self, timed: Iterable[Timed]) -> Iterator[SourceFrame]:
         reformatter, first = VideoReformatter(), 0.0
@@ -167,14 +140,14 @@ class _Video(Source):
             yield DecodedFrame(index, time - first, self.size, frame, view, reformatter)
 
 
-class VideoFile(_Video):
+class VideoFile(Video):
     def __init__(self, path: Path, span: Span) -> None:
         super().__init__(path.name, path)
         self._file, self._span = path, span
         with self._open() as container:
             track = self._choose_track(container)
-            self._duration = _duration(container, track)
-            self.fps = _mean_rate(container, track)
+            self._duration = timing.duration(container, track)
+            self.fps = timing.mean_rate(container, track)
         if self._duration:
             self._set_length(span, self._duration)
         with self._open() as container:
@@ -208,9 +181,8 @@ class VideoFile(_Video):
             raise self._error("is not a video or a picture, or is too damaged to open") from error
 
     def _timed_from(self, container: InputContainer, track: av.VideoStream, start: float) -> Iterator[Timed]:
-        """Frames from the last key frame before `start`."""
-        if _is_broadcast(container):
-            start -= _LONGEST_GAP  # these formats seek to any frame, key or not
+        """Frames from a key frame before `start`."""
+        start -= timing.LONGEST_GAP if timing.is_broadcast(container) else _REORDERING  # those seek to any frame
         if start > 0 and track.time_base and track.start_time is not None:
             with suppress(av.FFmpegError, OverflowError):  # what cannot seek is read from its beginning
                 container.seek(track.start_time + int(start / track.time_base), stream=track)
@@ -233,102 +205,15 @@ class VideoFile(_Video):
             track = self._choose_track(container)
             for share in (0.3, 0.6, 0.9):
                 time = self._span.start + share * self._span.seconds_of(self._duration)
-                if shown := list(islice(Span(time).cut(self._timed_from(container, track, time)), 1)):
-                    yield shown[0][1]
+                following = islice(self._timed_from(container, track, time), _SAMPLE_EFFORT)
+                yield from deque((frame for shown, frame in following if shown <= time), 1)
 
     def _remove_bars(self, samples: Iterable[av.VideoFrame]) -> None:
-        width, height = self._stored
-        side, above = framing.find_bars(self._grey(frame, self._stored, View()) for frame in samples)
-        if side or above:
-            self._cut((side / width, above / height, 1 - side / width, 1 - above / height))
-            self._note(f"black bars removed, leaving {self.size[0]}×{self.size[1]}")
+        frames = (DecodedFrame(0, 0.0, self._stored, frame, View(), VideoReformatter()) for frame in samples)
+        if (box := framing.inside_bars(frame.grey(self._stored) for frame in frames)) != framing.WHOLE:
+            self._cut(box)
+            self._note_bars()
 
 
-class LiveVideo(_Video):
-    """A camera, pipe or network stream. It is read once, and no frame is held back for the sake of throughput."""
-
-    rereadable = False
-
-    def __init__(self, name: str, container: InputContainer) -> None:
-        super().__init__(name)
-        self._container = container
-        try:
-            track = self._choose_track(container)
-            self.fps = _plausible(track.average_rate) or _plausible(track.guessed_rate) or DEFAULT_FPS
-            timed = self._timed(container, track)
-            first = next(timed, None)
-            if first is None:
-                raise self._no_frames(Span())
-            self._read_tags(track, first[1])
-            self._find_sphere([first[1]])
-        except BaseException:
-            container.close()
-            raise
-        self._unread: Iterator[Timed] | None = chain([first], timed)
-
-    def frames(self) -> Iterator[SourceFrame]:
-        timed, self._unread = self._unread, None
-        if timed is None:
-            raise self._error("can be read only once")
-        with self._container:
-            yield from self._present(timed)
-
-
-def _is_broadcast(container: InputContainer) -> bool:
-    """Whether the format is one, like MPEG-TS, that can be cut and joined anywhere."""
-    return bool(container.format.flags & av.format.Flags.ts_discont.value)
-
-
-def _duration(container: InputContainer, track: av.VideoStream) -> float | None:
-    """What the header promises. FFmpeg shortens the duration of a truncated AVI, but not its count of ticks."""
-    ticks = track.frames if container.format.name == "avi" else track.duration
-    if ticks and track.time_base:
-        return float(ticks * track.time_base)
-    return container.duration / av.time_base if container.duration else None
-
-
-def _plausible(rate: Fraction | None) -> Fraction | None:
-    return rate if rate and 0 < rate < 1000 else None
-
-
-def _mean_rate(container: InputContainer, track: av.VideoStream) -> Fraction:
-    """The header's rate, unless the first packets belie it. Only MP4 and its kin count their frames to get it."""
-    declared = _plausible(track.average_rate) or _plausible(track.guessed_rate) or DEFAULT_FPS
-    if container.format.flags & av.format.Flags.no_timestamps.value:  # a bare stream: only the codec knows
-        return _plausible(track.codec_context.framerate) or declared
-    stamps: set[int] = set()
-    if "mp4" not in container.format.name:
-        with suppress(av.FFmpegError):
-            stamps.update(p.pts for p in islice(container.demux(track), 120) if p.pts is not None and p.size)
-    if len(stamps) > 1 and track.time_base:
-        ticks = np.diff(sorted(stamps))[:100]  # the last few may lack the frames between them
-        measured = _plausible(len(ticks) / (int(ticks.sum()) * track.time_base))
-        if measured and not 0.9 < measured / declared < 1.1:
-            declared = measured
-    return declared.limit_denominator(1001) or Fraction(1, 1001)
-
-
-def _stamped_in_order(frames: Iterable[av.VideoFrame], delay: int) -> Iterator[av.VideoFrame]:
-    """AVI stores only when each packet is decoded. A frame leaves the decoder `delay` ticks after it is due."""
-    for frame in frames:
-        frame.pts = None if frame.dts is None else frame.dts - delay
-        yield frame
-
-
-def _deinterlaced(frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
-    """One progressive frame for each frame, at the time of its first field."""
-    for (interlaced, *_), run in groupby(frames, lambda f: (f.interlaced_frame, f.width, f.height, f.format.name)):
-        if not interlaced:
-            yield from run
-            continue
-        first = next(run)
-        graph = av.filter.Graph()
-        entry = graph.add_buffer(width=first.width, height=first.height, format=first.format, time_base=first.time_base)
-        graph.link_nodes(entry, graph.add("bwdif", "mode=send_frame"), graph.add("buffersink")).configure()
-        for frame in chain([first], run, [None]):
-            graph.vpush(frame)
-            with suppress(av.BlockingIOError, av.EOFError):
-                while whole := graph.vpull():
-                    whole.pts = None if whole.pts is None else whole.pts // 2  # the filter counts in fields
-                    whole.duration //= 2
-                    yield whole
+def _prominence(track: av.VideoStream) -> tuple[bool, bool, int]:
+    return track.frames != 1, bool(track.disposition & Disposition.default), track.width * track.height

@@ -1,0 +1,106 @@
+"""When each frame of a track is shown, whatever its container says or leaves out."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from fractions import Fraction
+from itertools import chain, groupby, islice
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.format import Flags
+
+from world360.engine.media.source import DEFAULT_FPS
+
+Timed = tuple[float, av.VideoFrame]
+
+LONGEST_GAP = 10.0  # seconds; in a broadcast stream a longer one is a jump of the clock, and key frames come sooner
+
+
+def is_broadcast(container: InputContainer) -> bool:
+    """Whether the format is one, like MPEG-TS, that can be cut and joined anywhere."""
+    return Flags.ts_discont in Flags(container.format.flags)
+
+
+def duration(container: InputContainer, track: av.VideoStream) -> float | None:
+    """What the header promises. FFmpeg shortens the duration of a truncated AVI, but not its count of ticks."""
+    ticks = track.frames if container.format.name == "avi" else track.duration
+    if ticks and track.time_base:
+        return float(ticks * track.time_base)
+    return container.duration / av.time_base if container.duration else None
+
+
+def _plausible(rate: Fraction | None) -> Fraction | None:
+    return rate if rate and 0 < rate < 1000 else None
+
+
+def declared_rate(track: av.VideoStream) -> Fraction:
+    return _plausible(track.average_rate) or _plausible(track.guessed_rate) or DEFAULT_FPS
+
+
+def mean_rate(container: InputContainer, track: av.VideoStream) -> Fraction:
+    """The header's rate, unless the first packets belie it. Only MP4 and its kin count their frames to get it."""
+    declared = declared_rate(track)
+    if Flags.no_timestamps in Flags(container.format.flags):  # a bare stream: only the codec knows
+        return _plausible(track.codec_context.framerate) or declared
+    stamps: set[int] = set()
+    if "mp4" not in container.format.name:
+        with suppress(av.FFmpegError):
+            stamps.update(p.pts for p in islice(container.demux(track), 120) if p.pts is not None and p.size)
+    if len(stamps) > 1 and track.time_base:
+        ticks = np.diff(sorted(stamps))[:100]  # the last few may lack the frames between them
+        measured = _plausible(len(ticks) / (int(ticks.sum()) * track.time_base))
+        if measured and not 0.9 < measured / declared < 1.1:
+            declared = measured
+    return declared.limit_denominator(1001) or Fraction(1, 1001)
+
+
+def timed(
+    frames: Iterable[av.VideoFrame], container: InputContainer, track: av.VideoStream, fps: Fraction
+) -> Iterator[Timed]:
+    """Progressive frames, with strictly rising seconds from the start of the track."""
+    tick, origin, step = float(track.time_base or 0), track.start_time or 0, float(1 / fps)
+    longest_gap = LONGEST_GAP if is_broadcast(container) else math.inf
+    if container.format.name == "avi":
+        frames = _stamped_in_order(frames, round(track.codec_context.reorder_depth * step / tick))
+    previous, shift = None, 0.0
+    for frame in _deinterlaced(frames):
+        if frame.pts is None:
+            time = 0.0 if previous is None else previous + step
+        else:
+            time = (frame.pts - origin) * tick + shift
+        if previous is not None:
+            if not -step <= time - previous <= longest_gap:  # the clock has jumped
+                shift += previous + step - time
+                time = previous + step
+            elif time <= previous:
+                time = previous + step / 8
+        previous = time
+        yield time, frame
+
+
+def _stamped_in_order(frames: Iterable[av.VideoFrame], delay: int) -> Iterator[av.VideoFrame]:
+    """AVI stores only when each packet is decoded. A frame leaves the decoder `delay` ticks after it is due."""
+    for frame in frames:
+        frame.pts = None if frame.dts is None else frame.dts - delay
+        yield frame
+
+
+def _deinterlaced(frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+    """One progressive frame for each frame, at the time of its first field."""
+    for (interlaced, *_), run in groupby(frames, lambda f: (f.interlaced_frame, f.width, f.height, f.format.name)):
+        if not interlaced:
+            yield from run
+            continue
+        first = next(run)
+        graph = av.filter.Graph()
+        entry = graph.add_buffer(width=first.width, height=first.height, format=first.format, time_base=first.time_base)
+        graph.link_nodes(entry, graph.add("bwdif", "mode=send_frame"), graph.add("buffersink")).configure()
+        for frame in chain([first], run, [None]):
+            graph.vpush(frame)
+            with suppress(av.BlockingIOError, av.EOFError):
+                while whole := graph.vpull():
+                    whole.pts = None if whole.pts is None else whole.pts // 2  # the filter counts in fields
+                    whole.duration //= 2
+                    yield whole
