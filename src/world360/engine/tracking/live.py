@@ -20,7 +20,7 @@ _HELD_BACK = 16  # frames that settle the lens and gravity before the first is g
 _EASE_TURN = math.radians(0.04)  # the most that a better estimate may move the picture by, each frame
 _EASE_FOV = 0.08  # degrees a frame
 
-Tracked = tuple[SourceFrame, Camera, bool]
+Tracked = tuple[SourceFrame, Camera, bool, bool]
 
 
 def track_live(
@@ -30,24 +30,25 @@ def track_live(
     fov_x: float | None = None,
     exif_fov_x: float | None = None,
 ) -> Iterator[Tracked]:
-    """Each frame, its camera, and whether it is a keyframe. Memory is bounded, however long the stream."""
+    """Each frame, its camera, whether it is a keyframe, and whether it starts a new shot. Memory is bounded."""
     tracker = Tracker(size, fov_x, exif_fov_x)
     frames = iter(frames)
     held = [(frame, tracker.add(frame)) for _, frame in zip(range(_HELD_BACK), frames, strict=False)]
     cameras = tracker.solve(report)
-    yield from ((frame, camera, is_key) for (frame, is_key), camera in zip(held, cameras, strict=True))
+    for index, (frame, is_key) in enumerate(held):
+        yield frame, cameras[index], is_key, index in tracker.cuts
     if len(held) < _HELD_BACK:
         return
     held.clear()
     shot = _LiveShot(tracker, report, cameras[-1])
     for frame in frames:
         is_key = tracker.add(frame)
-        if tracker.cuts:
-            if len(tracker.shots) > 1:
-                report.note("The video cuts to other shots; each is tracked and levelled alone.")
-                shot = _LiveShot(tracker, report)
+        is_cut = len(tracker.shots) > 1
+        if is_cut:
+            report.note("The video cuts to other shots; each is tracked and levelled alone.")
             tracker.cuts.clear()
-        yield frame, shot.camera(is_key), is_key
+            shot = _LiveShot(tracker, report)
+        yield frame, shot.camera(is_key), is_key, is_cut
 
 
 class _LiveShot:
