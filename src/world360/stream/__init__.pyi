@@ -1,3 +1,4 @@
+from .bridge import Bridge as Bridge
 from .keys import make_keys as make_keys
 from .messages import Status as Status
 from .publisher import Publisher as Publisher

@@ -30,6 +30,14 @@ class Endpoint:
         # ZeroMQ cannot bind a name.
         return cls("127.0.0.1" if match[1].lower() == "localhost" else match[1], int(match[2]))
 
+    @classmethod
+    def of_publisher(cls, text: str) -> "Endpoint":
+        """One that a client can connect to."""
+        endpoint = cls.parse(text)
+        if endpoint.host == "*" or not endpoint.port:
+            raise StreamError(f"{text}: a client needs the publisher's own address and port")
+        return endpoint
+
     def __str__(self) -> str:
         return f"tcp://{self.host}:{self.port}"
 

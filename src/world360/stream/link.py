@@ -24,9 +24,7 @@ class Link:
     """Connects at once and keeps reconnecting, so either side may start first or restart."""
 
     def __init__(self, endpoint: str, topics: list[str], keys: str | Path | None) -> None:
-        self.endpoint = address = Endpoint.parse(endpoint)
-        if address.host == "*" or not address.port:
-            raise StreamError(f"{endpoint}: a client needs the publisher's own address and port")
+        self.endpoint = address = Endpoint.of_publisher(endpoint)
         self._keys = read_client_keys(keys) if keys else None
         self._context: zmq.Context = zmq.Context()
         self._poller = zmq.Poller()

@@ -40,6 +40,10 @@ def decode_jpeg(data: bytes) -> Image:
     return _decode(data, PIL.JpegImagePlugin.JpegImageFile, cv2.IMREAD_COLOR_RGB)
 
 
+def shrink_jpeg(data: bytes, size: Size) -> bytes:
+    return encode_jpeg(cv2.resize(decode_jpeg(data), size, interpolation=cv2.INTER_AREA))
+
+
 def encode_mask(mask: Mask) -> bytes:
     return cv2.imencode(".png", np.asarray(mask, bool).view(np.uint8), [cv2.IMWRITE_PNG_BILEVEL, 1])[1].tobytes()
 

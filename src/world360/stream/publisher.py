@@ -79,7 +79,7 @@ class Publisher:
         self.close(None if error is None else str(error) or type(error).__name__)
 
     def wait_for_subscriber(self) -> None:
-        """Return once someone has subscribed to frames."""
+        """Return when someone is subscribed to frames or splats."""
         while not self._watched.wait(0.2):  # Windows cannot interrupt an endless wait
             pass
 
@@ -198,8 +198,10 @@ class Publisher:
         joined = self._sockets.read_subscriptions()
         self._keyframe_wanted |= "h264" in joined
         self._mask_wanted |= "mask" in joined
-        if joined & {"jpeg", "h264", "pose"}:
+        if any(map(self._sockets.wants, ("jpeg", "h264", "pose", "splats"))):
             self._watched.set()
+        else:
+            self._watched.clear()
         if "status" in joined:
             self._broadcast_status()
 
