@@ -18,7 +18,7 @@ from world360.engine.settings import Settings
 from world360.engine.tracking import Tracker, track_live
 from world360.native.arrays import Image, Size
 from world360.native.camera import Camera, focal_from_fov
-from world360.native.remap import shrunk_size
+from world360.native.remap import shrunk_side
 from world360.report import Progress, Report
 
 _WIDEST_LIKELY_LENS = 100.0  # degrees; keyframes are kept sharp enough for it until the lens is known
@@ -99,4 +99,5 @@ def _view(frame: SourceFrame, camera: Camera, settings: Settings, shot: int) -> 
 
 def _useful_size(size: Size, fov_x: float, settings: Settings) -> Size:
     """No more of a picture's detail than the panorama can hold."""
-    return shrunk_size(size, focal_from_fov(fov_x, size[0]) / (settings.width / math.tau))
+    density = focal_from_fov(fov_x, size[0]) / (settings.width / math.tau)
+    return shrunk_side(size[0], density), shrunk_side(size[1], density)
