@@ -1,6 +1,9 @@
 """What splats and meshes are made from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from world360.native.arrays import Floats, Image
 from world360.native.camera import Camera
@@ -16,3 +19,13 @@ class Viewpoint:
     image: Image
     depth: Floats | None = None  # [h, w] metres along the ray; inf for sky, NaN where unknown
     weight: Floats | None = None  # [h, w] from 0 to 1: real pixels 1, invented ones less, a tripod 0
+
+
+def pixel_sizes(points: Floats, viewpoints: Sequence[Viewpoint]) -> Floats:  # [N, 3] -> [N]
+    """The smallest width, in metres, that any viewpoint's pixels have at each point's distance."""
+    x, y, z = np.ascontiguousarray(points.T)
+    smallest = np.full(len(points), np.inf, np.float32)
+    for viewpoint in viewpoints:
+        a, b, c = viewpoint.camera.position.tolist()
+        np.minimum(smallest, ((x - a) ** 2 + (y - b) ** 2 + (z - c) ** 2) / viewpoint.camera.focal**2, out=smallest)
+    return np.sqrt(smallest) + 1e-7

@@ -1,0 +1,101 @@
+"""A light, coloured mesh from depth maps: a signed distance field, and surface nets over it."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import trimesh
+
+from world360.native.arrays import Floats, Ints
+from world360.native.remap import resize_erp
+from world360.recon.surface import Surface
+from world360.recon.viewpoint import SKY_DISTANCE
+
+GLTF_FROM_WORLD = np.diag([1.0, -1.0, -1.0])  # y up and z backward; its own inverse
+CELL = 0.05  # the smallest cell, in typical distances from a camera to what it sees
+GROWTH = 0.06  # of a cell, for each cell's width away from the path
+MOST_CELLS = 1_500_000
+TRUNCATION = 2.5  # cells behind a surface that count as solid
+REACH = SKY_DISTANCE / 3
+
+
+def fuse_mesh(surfaces: Sequence[Surface]) -> trimesh.Trimesh:
+    """The mesh in glTF's axes, facing the cameras. The sky is left open."""
+    axes = _grid(surfaces)
+    points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 3)
+    x, y, z = np.meshgrid(*(TRUNCATION * np.gradient(axis) for axis in axes), indexing="ij", sparse=True)
+    thickness = np.maximum(np.maximum(x, y), z).ravel()
+    total, votes = np.zeros((2, len(points)), np.float32)
+    for surface in surfaces:
+        pixels, distances = surface.locate(points)
+        clearance = (surface.distance.take(pixels) - distances) * surface.facing.take(pixels) / thickness
+        vote = (clearance > -1) * (np.where(surface.known, 1, 0.05) * surface.facing).take(pixels) / (distances + 0.1)
+        total, votes = total + vote * np.minimum(clearance, 1), votes + vote
+    with np.errstate(invalid="ignore"):
+        field = (total / votes).reshape([len(axis) for axis in axes])
+    vertices, faces = _surface_nets(field, axes)
+    colours = np.pad(_colours(vertices, surfaces), ((0, 0), (0, 1)), constant_values=255)
+    mesh = trimesh.Trimesh(vertices @ GLTF_FROM_WORLD, faces, vertex_colors=colours, process=False)
+    mesh.remove_unreferenced_vertices()
+    return mesh
+
+
+def _grid(surfaces: Sequence[Surface]) -> list[Floats]:
+    """Grid lines along x, y and z round all that is not sky: even along the path, and ever wider beyond it."""
+    path = np.array([surface.camera.position for surface in surfaces])
+    seen, ranges = [path], [np.ones(1)]
+    for surface in surfaces:
+        distance = cv2.resize(surface.distance, (128, 64), interpolation=cv2.INTER_NEAREST)
+        near = distance < REACH
+        seen.append(surface.camera.position + (surface.camera.resized((128, 64)).rays() * distance[..., None])[near])
+        ranges.append(distance[near])
+    low, high = np.percentile(np.concatenate(seen), [0.05, 99.95], axis=0)
+    cell = CELL * float(np.median(np.concatenate(ranges)))
+    while True:
+        axes = []
+        for first, last, least, most in zip(path.min(axis=0), path.max(axis=0), low, high, strict=True):
+            middle = first + cell * np.arange(math.ceil((last - first) / cell) + 1)
+            before, after = (_widening(cell, extent) for extent in (first - least, most - middle[-1]))
+            axes.append(np.concatenate([first - before[::-1], middle, middle[-1] + after], dtype=np.float32))
+        if math.prod(map(len, axes)) <= MOST_CELLS:
+            return axes
+        cell *= 1.2
+
+
+def _widening(cell: float, extent: float) -> Floats:
+    count = math.ceil(math.asinh(max(extent, 0) * GROWTH / cell) / GROWTH) + 2
+    return cell / GROWTH * np.sinh(GROWTH * np.arange(1, count + 1))
+
+
+def _surface_nets(field: Floats, axes: Sequence[Floats]) -> tuple[Floats, Ints]:
+    """A quad across each grid edge whose ends differ in sign, joining a vertex in each of the four cells round it."""
+    quads, crossings = [], []
+    for axis in range(3):
+        along, across, over = np.roll(np.eye(3, dtype=int), -axis, axis=0)
+        ends = field[tuple(slice(1 + step, size - 1 + step) for step, size in zip(along, field.shape, strict=True))]
+        starts = field[1:-1, 1:-1, 1:-1]
+        crossed = (starts * ends <= 0) & ((starts < 0) != (ends < 0))  # never where one end is unknown
+        corner, a, b = np.argwhere(crossed) + 1, starts[crossed], ends[crossed]
+        cells = corner[:, None] - np.array([across + over, over, 0 * over, across])  # [E, 4, 3]
+        cells = np.where((a < 0)[:, None, None], cells, cells[:, ::-1])
+        quads.append(np.ravel_multi_index(tuple(np.moveaxis(cells, -1, 0)), field.shape))
+        place = corner + along * (a / (a - b))[:, None]
+        crossings.append(np.stack([np.interp(place[:, i], np.arange(len(axes[i])), axes[i]) for i in range(3)], 1))
+    cells, corners = np.unique(np.concatenate(quads), return_inverse=True)
+    sums = np.zeros((len(cells), 3))
+    np.add.at(sums, corners, np.concatenate(crossings)[:, None])
+    return sums / np.bincount(corners.ravel())[:, None], corners[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
+
+
+def _colours(vertices: Floats, surfaces: Sequence[Surface]) -> Ints:
+    """Linear 8-bit colours, as glTF defines vertex colours, mostly from the nearest viewpoint that sees each vertex."""
+    total, weights = np.zeros((len(vertices), 3)), np.zeros((len(vertices), 1))
+    for surface in surfaces:
+        pixels, distances = surface.locate(vertices)
+        picture = resize_erp(resize_erp(surface.viewpoint.image, (256, 128)), surface.camera.size).reshape(-1, 3)
+        mismatch = np.abs(surface.distance.take(pixels) / distances - 1)
+        weight = ((surface.weight.take(pixels) + 1e-3) / (distances * (0.05 + mismatch)) ** 2)[:, None]
+        total, weights = total + weight * picture[pixels], weights + weight
+    srgb = total / weights / 255
+    return np.rint(255 * np.where(srgb < 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)).astype(np.uint8)

@@ -1,0 +1,163 @@
+"""The splats that training starts from: discs on the depth maps' surfaces, small only where the picture has detail.
+
+Each panorama offers even lattices over the sphere, each twice as coarse as the one before. The coarsest covers
+everything; finer ones lie in front of it, where they add most.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from world360.native.arrays import Floats, Image, Mask
+from world360.native.blend import spread
+from world360.native.remap import resize_erp
+from world360.native.splats import SH_DC, Splats, quaternions_from_matrices
+from world360.recon.surface import Surface, look_up
+from world360.recon.surface_shares import share_out
+from world360.recon.viewpoint import SKY_DISTANCE, Viewpoint
+
+FINEST_SPACING = 1.4  # pixels
+LEVELS = 4
+SIGMA = 0.6  # in spacings
+THICKNESS = 0.3  # in sigmas
+SETBACK = 1.0  # how far a coarse disc lies behind the surface, in its own longest sigmas
+FINE_LOGIT, BASE_LOGIT = 1.0, 3.0
+LEAST_GAIN = 4.0  # squared 8-bit levels: detail fainter than this is not worth a splat
+BACKDROP_WIDTH = 128  # of the panorama that a backdrop is made from
+BACKDROP_REACH = 7  # of its pixels: how far it carries on behind near things
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """One lattice. A place gets a splat while the threshold is below its `gain` and above its `covered`."""
+
+    surface: Surface
+    level: int
+    colours: Image  # the panorama at this level's resolution
+    u: Floats
+    v: Floats
+    gain: Floats
+    covered: Floats
+
+    def taken(self, threshold: float) -> Mask:
+        return (self.gain > threshold) & (self.covered < threshold)
+
+
+def seed_splats(surfaces: Sequence[Surface], budget: int) -> Splats:
+    """At most `budget` splats."""
+    shares = share_out(surfaces)
+    width = max(surface.viewpoint.camera.width for surface in surfaces)
+    while True:
+        offers = [offer for pair in zip(surfaces, shares, strict=True) for offer in _offers(*pair, width)]
+        if _count(offers, 1e30) <= budget * 0.6 or width <= 64:
+            break
+        width //= 2  # the base and the edges alone would leave too little for detail
+    low, high = LEAST_GAIN, 1e7
+    for _ in range(12):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if _count(offers, middle) > budget else (low, middle)
+    return Splats.concatenate([_discs(offer, offer.taken(high)) for offer in offers])[-budget:]
+
+
+def backdrop(surface: Surface, at_sky: bool) -> Splats:
+    """A closed, blurred shell that shows wherever a step aside would open a hole, and is hidden otherwise.
+
+    It lies just behind the farthest things in each direction or, with `at_sky`, behind the sky.
+    """
+    size = BACKDROP_WIDTH, BACKDROP_WIDTH // 2
+    nearness = resize_erp(1 / surface.distance, size)
+    around = {"size": 2 * BACKDROP_REACH + 1, "mode": ("nearest", "wrap")}
+    farthest = ndimage.minimum_filter(nearness, **around)
+    at_break = resize_erp(surface.breaks.astype(np.float32), size) > 0
+    hidden = at_break | (ndimage.maximum_filter(at_break, **around) & (nearness > 1.3 * farthest))
+    nearest_shown = tuple(ndimage.distance_transform_edt(hidden, return_distances=False, return_indices=True))
+    colours = cv2.blur(resize_erp(_picture(surface), size)[nearest_shown], (2, 2))
+    behind = np.exp(-ndimage.uniform_filter(np.log(farthest), **around))
+    distance = np.full_like(behind, SKY_DISTANCE) if at_sky else behind
+    shell = Surface(Viewpoint(surface.camera.resized(size), colours, distance))
+    u, v = _lattice(size[0] / FINEST_SPACING)
+    return _discs(_Offer(shell, LEVELS, shell.viewpoint.image, u, v, u, v), np.ones(len(u), bool), 1.25)
+
+
+def _count(offers: Sequence[_Offer], threshold: float) -> int:
+    return sum(np.count_nonzero(offer.taken(threshold)) for offer in offers)
+
+
+@lru_cache(LEVELS + 1)
+def _lattice(around: float) -> tuple[Floats, Floats]:
+    """Evenly spread places, `around` of them on the equator, from 0 to 1 across and down a panorama."""
+    rings = max(2, round(around / 2))
+    v = (np.arange(rings) + 0.5) / rings
+    counts = np.ceil(around * np.sin(v * math.pi)).astype(int)
+    u = [(np.arange(count) + 0.25 + ring % 2 / 2) / count for ring, count in enumerate(counts)]
+    return np.concatenate(u, dtype=np.float32), np.repeat(v.astype(np.float32), counts)
+
+
+def _picture(surface: Surface) -> Image:
+    """The panorama, with what has no weight (a tripod) painted over."""
+    image, usable = surface.viewpoint.image, (surface.weight > 0).astype(np.float32)
+    if usable.all():
+        return image
+    filled = spread(resize_erp(image, surface.camera.size).astype(np.float32), usable, wrap=True).astype(np.uint8)
+    size = surface.viewpoint.camera.size
+    return np.where(cv2.resize(usable, size)[..., None] < 1, cv2.resize(filled, size), image)
+
+
+def _offers(surface: Surface, share: Mask, width: int) -> list[_Offer]:
+    """The lattices over the part of a panorama that it sees best, finest first."""
+    sizes = [(max(width >> level, 8), max(width >> level + 1, 4)) for level in range(LEVELS)]
+    pyramid = [resize_erp(_picture(surface), sizes[0])]
+    for size in sizes[1:]:
+        pyramid.append(cv2.resize(pyramid[-1], size, interpolation=cv2.INTER_AREA))
+    to_break = cv2.distanceTransform((~surface.breaks).astype(np.uint8), cv2.DIST_L2, 3).clip(max=width)
+    to_break *= width / surface.camera.width
+
+    offers, finer_gain = [], None
+    for level, colours in enumerate(pyramid):
+        u, v = _lattice(sizes[level][0] / FINEST_SPACING)
+        mine = np.flatnonzero(look_up(share, u, v))
+        u, v = u[mine], v[mine]
+        # A disc that would straddle a break gives way to finer ones.
+        clearance = look_up(to_break, u, v) / (FINEST_SPACING * 2**level)
+        covered = np.zeros_like(u)
+        if finer_gain is not None:
+            covered = np.where(clearance < 0.6, np.inf, look_up(cv2.erode(finer_gain, np.ones((3, 3))), u, v))
+        gain = np.full_like(u, np.inf)
+        if level + 1 < LEVELS:
+            detail = cv2.absdiff(colours, cv2.resize(pyramid[level + 1], sizes[level])).astype(np.float32)
+            energy = cv2.transform(detail * detail, np.full((1, 3), 4**level / 3))
+            finer_gain = cv2.blur(energy, (3, 3)) * cv2.resize(surface.weight, sizes[level])
+            gain = np.where(clearance < 2.2, np.inf, look_up(finer_gain, u, v))
+        offers.append(_Offer(surface, level, colours, u, v, gain, covered))
+    return offers
+
+
+def _discs(offer: _Offer, taken: Mask, margin: float = 1.0) -> Splats:
+    """Each disc lies in the surface, and looks round from the viewpoint."""
+    surface, u, v = offer.surface, offer.u[taken], offer.v[taken]
+    longitude, depression = (u - 0.5) * math.tau, (v - 0.5) * math.pi
+    sin_lon, cos_lon, sin_dep, cos_dep = np.sin(longitude), np.cos(longitude), np.sin(depression), np.cos(depression)
+    ray = np.stack([cos_dep * sin_lon, sin_dep, cos_dep * cos_lon])  # [3, N]
+    right = np.stack([cos_lon, np.zeros_like(u), -sin_lon])
+    down = np.stack([-sin_dep * sin_lon, cos_dep, -sin_dep * cos_lon])
+    tilt_right, tilt_down = (look_up(tilt, u, v) for tilt in surface.tilts)
+    heading, tilt = np.arctan2(tilt_down, tilt_right), np.hypot(tilt_down, tilt_right)
+    away, stretch = np.cos(heading) * right + np.sin(heading) * down, np.sqrt(1 + tilt * tilt)
+    axes = (
+        (away + tilt * ray) / stretch,
+        np.cos(heading) * down - np.sin(heading) * right,
+        (ray - tilt * away) / stretch,
+    )
+
+    angle = SIGMA * FINEST_SPACING * math.tau / offer.colours.shape[1]
+    distance = surface.distance_at(u, v) * (margin + SETBACK * min(offer.level, 1) * angle * stretch)
+    scales = angle * distance * np.stack([stretch, np.ones_like(u), np.full_like(u, THICKNESS)])
+    logits = np.full_like(u, BASE_LOGIT if offer.level >= LEVELS - 1 else FINE_LOGIT)
+    sh = (look_up(offer.colours, u, v)[:, None] / np.float32(255) - 0.5) / SH_DC
+    discs = Splats((ray * distance).T, np.log(scales).T, quaternions_from_matrices(np.stack(axes).T), logits, sh)
+    return discs.transformed(surface.camera.rotation, surface.camera.position)

@@ -1,0 +1,37 @@
+"""Training steps on the CPU. Nothing here loads PyTorch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from world360.native.arrays import Floats, Ints
+from world360.native.parallel import run_parallel
+from world360.native.raster import Drawing
+from world360.native.raster_adam import adam_step
+from world360.native.raster_loss import loss_gradient
+from world360.recon.train_views import View
+
+
+class NumbaStepper:
+    name = "numba"
+
+    def load(self, table: Floats) -> None:
+        self._table, self._mean, self._square = table.copy(), np.zeros_like(table), np.zeros_like(table)
+
+    def read(self, columns: slice) -> tuple[Floats, Floats]:
+        return self._table[:, columns], self._square[:, columns]
+
+    def rearrange(self, rows: Ints, geometry: Floats) -> None:
+        self._table, self._mean, self._square = (a.take(rows, axis=0) for a in (self._table, self._mean, self._square))
+        self._table[:, : geometry.shape[1]] = geometry
+
+    def run(self, views: Sequence[View], order: Ints, gains: Floats, degree: int, rules: Floats) -> Floats:
+        sums = np.zeros((len(views), 2, 3))
+        backgrounds = np.random.default_rng(order).random((len(order), 3), np.float32)
+        for index, background, rule in zip(order, backgrounds, rules, strict=True):
+            view = views[index]
+            drawing = Drawing(self._table, degree, view.camera, background)
+            d_image, sums[index] = loss_gradient(drawing.image, view.planes, gains[view.source], view.weights)
+            state = self._table, self._mean, self._square
+            run_parallel(adam_step, len(drawing.visible), drawing.visible, drawing.gradients(d_image), *state, rule)
+        return sums
