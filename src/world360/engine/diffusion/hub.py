@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -14,10 +15,11 @@ _WORTH_SAYING = 10**7  # bytes
 
 def bytes_to_fetch(repository: str, patterns: tuple[str, ...], revision: str | None = None) -> int | None:
     """How much of these files the cache lacks, or None if the hub does not answer for them."""
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, snapshot_download, utils
 
     try:
-        files = snapshot_download(repository, revision=revision, allow_patterns=list(patterns), dry_run=True)
+        with utils.disable_progress_bars():
+            files = snapshot_download(repository, revision=revision, allow_patterns=list(patterns), dry_run=True)
     except (OSError, errors.DryRunError, errors.HFValidationError):
         return None
     return sum(file.file_size for file in files if file.will_download)
@@ -38,20 +40,21 @@ def check_room(repository: str, size: int) -> None:
 @cache
 def fetch(repository: str, patterns: tuple[str, ...], revision: str | None = None) -> Path:
     """The folder that holds the repository's matching files. Without a connection, an earlier download serves."""
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, snapshot_download, utils
 
     size = bytes_to_fetch(repository, patterns, revision)
-    if size is not None and size > _WORTH_SAYING:
+    large = size is not None and size > _WORTH_SAYING
+    if size and large:
         check_room(repository, size)
         log.info("Downloading %.2f GB of %s, once", size / 1e9, repository)
     try:
-        return Path(
-            snapshot_download(
+        with nullcontext() if large else utils.disable_progress_bars():
+            folder = snapshot_download(
                 repository, revision=revision, allow_patterns=list(patterns), local_files_only=size is None
             )
-        )
     except (OSError, errors.HFValidationError) as error:
         raise ModelError(
             f"{repository} is not a folder here, and the Hugging Face hub did not supply it; "
             "check the name and the connection, or download it elsewhere and name its folder"
         ) from error
+    return Path(folder)

@@ -103,7 +103,7 @@ def find_checkpoint(model: str) -> Checkpoint:
     if from_hub:
         folder = hub.fetch(model, DESCRIPTIONS)
     if not (folder / "model_index.json").is_file():
-        problem = "has no model_index.json" if folder.exists() else "does not exist"
+        problem = "has no model_index.json" if from_hub or folder.exists() else "does not exist"
         raise ModelError(f"{model} {problem}; name a folder or hub id in diffusers' layout, such as {DEFAULT_MODEL}")
     index = _read(folder / "model_index.json", dict)
     match index.get("transformer"), index.get("transformer_2"):

@@ -1,0 +1,50 @@
+"""A Wan checkpoint's networks, loaded once and placed on the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from world360.engine.diffusion.adapters import merge_adapters
+from world360.engine.diffusion.device import Device
+from world360.engine.diffusion.float8 import use_float8
+from world360.engine.diffusion.loading import load_once, load_part, stamp
+from world360.engine.diffusion.models import Adapter, Checkpoint
+from world360.engine.diffusion.vace import Controller
+from world360.engine.diffusion.vae import PaddedVae, Vae
+from world360.engine.diffusion.wan_transformer import blocks_of, place_weights
+from world360.engine.diffusion.wan_vae import WanVae
+from world360.errors import ModelError
+
+_WORKING_BYTES_PER_PIXEL = 14_000  # the eager decoder's peak, which exceeds either published transformer's
+
+
+@dataclass(frozen=True)
+class WanModel:
+    transformer: Any  # diffusers' class, for `WanTransformer` to run
+    vae: Vae
+    control: Controller
+
+
+def load_wan(
+    checkpoint: Checkpoint, device: Device, *, wrap: bool, adapters: Sequence[Adapter] = (), float8: bool = False
+) -> WanModel:
+    """With `wrap` the VAE is for panoramas. The result is shared with later calls that ask for the same."""
+    if checkpoint.config("vae").get("is_residual"):
+        raise ModelError(f"{checkpoint.name} has Wan 2.2's VAE; use a Wan 2.1 model")
+    folder, card = checkpoint.fetch_weights(), checkpoint.card
+    files = [(adapter.fetch(folder), adapter.scale) for adapter in adapters]
+
+    def load() -> WanModel:
+        transformer = load_part(folder, "transformer", device.dtype)
+        merge_adapters(transformer, files)
+        if float8:
+            for block in blocks_of(transformer):
+                use_float8(block)
+        vae: Vae = WanVae(load_part(folder, "vae", device.dtype), device, wrap and card.circular == "exact")
+        if wrap and card.circular == "padded":
+            vae = PaddedVae(vae)
+        place_weights(transformer, device, device.free_bytes() - _WORKING_BYTES_PER_PIXEL * card.width * card.height)
+        return WanModel(transformer, vae, Controller(vae))
+
+    sources = stamp(folder / "transformer", folder / "vae", *(path for path, _ in files))
+    return load_once((sources, tuple(files), card, device, wrap, float8), load)
