@@ -1,6 +1,7 @@
 """Small pictures, splats and sockets for the stream tests. Everything here stays on loopback."""
 
 import threading
+import time
 from concurrent.futures import Future
 from contextlib import contextmanager
 
@@ -10,14 +11,13 @@ import zmq
 from world360 import stream
 from world360.native.camera import Camera, rotation_from_angles
 from world360.native.splats import Splats
+from world360.stream.sockets import ServerSockets
 
 ANY_PORT = "tcp://127.0.0.1:0"
 
 
 def free_endpoint():
     """One that no publisher has bound yet."""
-    from world360.stream.sockets import ServerSockets
-
     sockets = ServerSockets(ANY_PORT, None, False)
     sockets.close(0)
     return str(sockets.endpoint)
@@ -53,6 +53,14 @@ def send(publisher, indices, width=128):
 
 def frames_in(messages):
     return [message for message in messages if isinstance(message, stream.Frame)]
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
 
 
 def in_thread(function, *arguments):
