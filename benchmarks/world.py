@@ -1,0 +1,121 @@
+"""Whole worlds from pans of real panoramas: how true the pictures are, and what a frame and a world cost.
+
+python -m benchmarks.world [--data FOLDER_OF_PANORAMAS] [--only quality|speed]
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import av
+import numpy as np
+import psutil
+
+from benchmarks.timing import print_table, race
+from tests.scenes import pan, panorama, psnr
+from world360 import engine, native
+from world360.engine.media import VideoWriter, open_source, read_picture
+
+SIZE, FOV, FPS = (1280, 720), 70.0, 30
+
+
+def film(path, scene, count, sweep):
+    frames, _ = pan(scene, count, SIZE, FOV, sweep=sweep, pitch=3, shake=0.4, seed=7)
+    with VideoWriter(path, SIZE, FPS) as video:
+        for index, image in enumerate(frames):
+            video.write(image, index / FPS)
+    return path
+
+
+def input_psnr(world, clip):
+    """Each input frame, edge to edge, against the same view of the decoded panorama, at the panorama's density."""
+    width = round(SIZE[0] * native.Camera(*world.size).focal / world.cameras[0].focal)
+    size = width, round(width * SIZE[1] / SIZE[0])
+    return [
+        psnr(native.erp_to_perspective(f.image, f.camera.rotation, f.camera.fov_x, size), original.scaled(size))
+        for f, original in zip(world.frames(), open_source(clip).frames(), strict=True)
+    ]
+
+
+def flicker(world):
+    """The largest mean change between two frames, in the quarter of the sphere that is furthest from the pan."""
+    behind = [frame.image[:, 128:640].astype(np.int16) for frame in world.frames() if frame.index < 40]
+    return np.abs(np.diff(behind, axis=0)).mean(axis=(1, 2, 3)).max()
+
+
+def quality(scenes, folder):
+    rows = []
+    for name, scene in scenes.items():
+        clip = film(folder / "clip.mp4", scene, 81, 80)
+        world = engine.generate_world(clip, generator="patch", splats=False)
+        scores = input_psnr(world, clip)
+        rows.append((name, f"{statistics.mean(scores):.1f}", f"{min(scores):.1f}", f"{flicker(world):.2f}"))
+    print_table(("Scene", "Input back out, dB", "Worst frame, dB", "Flicker of the fill, levels"), rows)
+
+
+def decode_and_encode(clip, panoramas, path):
+    """The floor for any tool: no tracking, no drawing. `panoramas` are ready in memory."""
+    with av.open(clip) as source, av.open(path, "w") as target:
+        source.streams.video[0].thread_type = "AUTO"
+        track = target.add_stream("libx264", FPS, options={"preset": "veryfast", "crf": "18"})
+        track.width, track.height, track.thread_type = panoramas[0].width, panoramas[0].height, "AUTO"
+        for index, (_, picture) in enumerate(zip(source.decode(video=0), panoramas, strict=False)):
+            picture.pts, picture.time_base, picture.pict_type = index, 1 / track.codec_context.framerate, 0
+            target.mux(track.encode(picture))
+        target.mux(track.encode())
+
+
+def further_frame(scene, folder, short=81, long=324):
+    """The slope between a short and a long clip of the same turning speed, so that fixed costs cancel."""
+    clip = film(folder / "long.mp4", scene, long, long * 0.5)
+    world = engine.generate_world(clip, generator="patch", splats=False)
+    with av.open(world.panorama_path) as made:
+        yuv = list(made.decode(video=0))
+    rgb = [frame.reformat(format="rgb24") for frame in yuv]
+    jobs = {
+        "world360": lambda count: engine.generate_world(clip, generator="patch", splats=False, frames=count),
+        "decode, and encode from RGB": lambda count: decode_and_encode(clip, rgb[:count], folder / "floor.mp4"),
+        "decode, and encode from YUV": lambda count: decode_and_encode(clip, yuv[:count], folder / "floor.mp4"),
+    }
+    contenders = {(name, n): lambda job=job, n=n: job(n) for name, job in jobs.items() for n in (short, long)}
+    seconds = race(contenders, rounds=3)
+    cost = {name: (seconds[name, long] - seconds[name, short]) / (long - short) for name in jobs}
+    rows = [(name, f"{1000 * each:.1f}", f"{cost['world360'] / each:.2f}") for name, each in cost.items()]
+    print_table(("A further frame", "ms", "world360's cost over this"), rows)
+
+
+def whole_world(scene, folder):
+    """Through the command line, in a new process, with kernels already cached."""
+    clip = film(folder / "short.mp4", scene, 81, 80)
+    command = [sys.executable, "-m", "world360", "generate", clip, "-o", folder / "world", "--overwrite"]
+    subprocess.run(command, check=True, capture_output=True)
+    started, peak = time.perf_counter(), 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+    row = ("81 frames, with splats", f"{time.perf_counter() - started:.1f}", f"{peak / 2**30:.2f}")
+    print_table(("A whole world", "Seconds", "Peak GiB"), [row])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="a folder of level panoramas (default: the demo scene)")
+    parser.add_argument("--only", choices=("quality", "speed"))
+    arguments = parser.parse_args()
+    paths = sorted(arguments.data.glob("*.jpg")) if arguments.data else []
+    scenes = {path.stem: read_picture(path) for path in paths} or {"demo": panorama(4096)}
+    with TemporaryDirectory() as folder:
+        if arguments.only != "speed":
+            quality(scenes, Path(folder))
+        if arguments.only != "quality":
+            for measure in (further_frame, whole_world):
+                measure(list(scenes.values())[-1], Path(folder))
+
+
+if __name__ == "__main__":
+    main()
