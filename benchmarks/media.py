@@ -71,7 +71,9 @@ def writing(folder: Path, panorama: np.ndarray) -> None:
         images.append(image.copy())
         masks.append(mask.copy())
 
-    def planes_of(array, layout="rgb24", reformatter=VideoReformatter()):  # noqa: B008
+    reformatter = VideoReformatter()
+
+    def planes_of(array, layout="rgb24"):
         return reformatter.reformat(av.VideoFrame.from_numpy_buffer(array, layout), format="yuv420p", dst_colorspace=1)
 
     def by_pyav(frames):

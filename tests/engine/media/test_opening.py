@@ -5,6 +5,7 @@ import sys
 import threading
 import wave
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -83,7 +84,7 @@ def test_bad_times_are_refused(tmp_path, options, cause):
 @pytest.fixture
 def broadcast(tmp_path):
     options = {"tune": "zerolatency", "crf": "8"}
-    return write_clip(tmp_path / "a.ts", numbered(30), options=options).read_bytes()
+    return write_clip(tmp_path / "a.ts", numbered(30), options=options, time_base=Fraction(1, 10)).read_bytes()
 
 
 def test_live_frames_arrive_before_the_stream_ends(broadcast):
@@ -102,7 +103,7 @@ def test_live_frames_arrive_before_the_stream_ends(broadcast):
         source = open_live(f"tcp://127.0.0.1:{server.getsockname()[1]}")
         first_frame_seen.set()
         assert numbers_of(source) == list(range(30))
-        assert sender.result() and not source.rereadable
+        assert sender.result() and not source.rereadable and source.fps == 10
 
 
 def test_a_stream_joined_late_starts_at_its_next_key_frame(tmp_path):

@@ -64,9 +64,8 @@ class _Pictures(Source):
 
     def _describe(self, first: Image) -> None:
         self._shape, self.size = first.shape, _size_of(first)
-        if not self.is_panorama and (
-            layout := framing.sphere_layout(self.size, [PictureFrame(0, 0, self.size, first)])
-        ):
+        frame = PictureFrame(0, 0.0, self.size, first)
+        if not self.is_panorama and (layout := framing.sphere_layout(self.size, [frame])):
             self.is_panorama, self.stereo = True, layout
         self._box = framing.FIRST_EYE[self.stereo]
         if self.is_panorama:

@@ -36,7 +36,9 @@ def _plausible(rate: Fraction | None) -> Fraction | None:
 
 
 def declared_rate(track: av.VideoStream) -> Fraction:
-    return _plausible(track.average_rate) or _plausible(track.guessed_rate) or DEFAULT_FPS
+    """FFmpeg's guess comes last: from a few frames of H.264, it is the rate of fields."""
+    rates = track.average_rate, track.codec_context.framerate, track.guessed_rate
+    return next(filter(_plausible, rates), None) or DEFAULT_FPS
 
 
 def mean_rate(container: InputContainer, track: av.VideoStream) -> Fraction:
