@@ -20,7 +20,8 @@ FEATURES = 4  # the logarithms of red, green and blue, then roughness
 _UNMATCHED = float32(0.35)  # the mismatch of a filled cell that a piece does not reach
 _UNCOVERED = float32(0.45)  # the cost of an empty cell that a piece does not reach
 _FORGIVEN = float32(0.5)  # the share of a uniform difference in colour that levelling will hide
-_SEAM_LENGTH = float32(0.02)  # what even a perfect seam costs, so that seams stay short
+_SEAM_LENGTH = float32(0.01)  # what even a perfect seam costs, so that seams stay short
+_MASKED = float32(0.5)  # differences below this are mostly lost in texture or levelled out
 _EDGE = float32(0.12)  # a step of this size halves the cost of a seam along it
 _UNITS = float32(256)  # costs are cut as integers
 _FORCED = 1 << 20
@@ -172,7 +173,8 @@ def cut_in(
         for slot in range(4):
             free[i] &= nodes[cells.neighbours[cell, slot]] >= 0
         if labels[cell] != EMPTY:
-            errors[i] = _distance(values, i, old, cell)
+            error = _distance(values, i, old, cell)
+            errors[i] = float32(1.5) * error * error / (error + _MASKED)
         if free[i]:
             change = (misfit - patchwork.foreign[cell] * patchwork.bareness[cell]) * cells.areas[cell]
             excess[i] = -_FORCED if labels[cell] == EMPTY else int(change * _UNITS * float32(0.25))

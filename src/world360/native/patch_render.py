@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy import float32
+from numpy import float32, uint64
 
 from world360.native.arrays import Floats, Image, Ints, Mask
 from world360.native.parallel import inline, kernel, run_parallel
 from world360.native.patch_quilt import locate
-from world360.native.sampling import SPAN, sample_cubic
+from world360.native.sampling import SPAN, sample_cubic, to_level
 from world360.native.simd import CUBIC_TABLE
 
 TOE = 32.0  # colours are compared and scaled as `log(value + TOE)`
@@ -68,33 +68,31 @@ class Grain(NamedTuple):
 
 
 def paint(source: Image, known: Mask, plan: Plan, grain: Grain) -> Image:
-    """Fill what is not `known`."""
+    """Fill what is not `known`. Cells blend by a quadratic B-spline, which also feathers the seams."""
     gains = plan.contrast[..., None] * (plan.colours + TOE) / (plan.sources + TOE)
-    table = np.dstack([plan.sources, plan.colours, gains, plan.contrast, plan.graininess, np.ones_like(plan.contrast)])
-    width = known.shape[1]
+    fields = np.dstack([plan.sources, plan.colours, gains, plan.contrast, plan.graininess, np.ones_like(plan.contrast)])
+    labels = np.pad(plan.labels, ((0, 0), (1, 1)), "wrap")
+    fields = np.pad(fields.astype(float32, copy=False), ((0, 0), (1, 1), (0, 0)), "wrap")
+    height, width = known.shape
     longitudes = (np.arange(width) + 0.5 - width / 2) * (2 * np.pi / width)
     compass = np.array([np.sin(longitudes), np.cos(longitudes)], float32)
+    rows, columns = _spline(height, len(labels)), _spline(width, plan.labels.shape[1])
     out = source.copy()
-    arguments = (
-        plan.pieces,
-        plan.labels,
-        table.astype(float32),
-        grain,
-        compass,
-        CUBIC_TABLE,
-        out,
-    )
-    run_parallel(_paint_rows, len(out), source, known, *arguments)
+    arguments = (plan.pieces, labels, fields, rows, columns, grain, compass, CUBIC_TABLE, out)
+    run_parallel(_paint_rows, height, source, known, *arguments)
     return out
 
 
-@inline
-def _spline(position: float32, tap: int) -> float32:
-    """The quadratic B-spline's weight on the cell before, at or after a position that is 0 to 1 within its own."""
-    if tap == 1:
-        return float32(0.5) + position * (float32(1) - position)
-    share = position if tap == 2 else float32(1) - position
-    return float32(0.5) * share * share + float32(1e-6)
+class _Spline(NamedTuple):
+    cells: Ints  # [pixels], the cell that each pixel lies in
+    weights: Floats  # [pixels, 3], on the cell before, that cell and the one after
+    starts: Ints  # [cells + 1], each cell's first pixel
+
+
+def _spline(pixels: int, count: int) -> _Spline:
+    within, cells = np.modf((np.arange(pixels) + 0.5) * count / pixels)
+    weights = np.stack([(1 - within) ** 2 / 2, 0.5 + within * (1 - within), within**2 / 2], axis=1) + 1e-5
+    return _Spline(cells.astype(np.int64), weights.astype(float32), np.searchsorted(cells, np.arange(count + 1)))
 
 
 @kernel
@@ -105,49 +103,61 @@ def _paint_rows(
     known: Mask,
     pieces: Floats,
     labels: Ints,
-    table: Floats,
+    fields: Floats,
+    rows: _Spline,
+    columns: _Spline,
     grain: Grain,
     compass: Floats,
     cubic: np.ndarray,
     out: Image,
 ) -> None:
     height, width = known.shape
-    rows, columns = labels.shape
-    # Each pixel has one entry for every piece among its nine nearest cells, with the sum of those cells' fields.
-    owners, names, sums = np.empty(SPAN + 1, np.int32), np.empty(SPAN, np.int32), np.empty((SPAN, _FIELDS), float32)
-    xs, ys, grains = np.empty(SPAN, float32), np.empty(SPAN, float32), np.empty(width, float32)
-    scratch, colours = np.empty((4, SPAN), np.int32), np.empty(3 * SPAN + 1, np.uint8)
+    count = labels.shape[1]  # with one wrapped cell on each side
+    sums, done = np.zeros((count, _FIELDS), float32), np.empty((3, count), np.bool_)
+    mixed, grains = np.empty((width, 4), float32), np.empty(width, float32)
+    xs, ys = np.empty(SPAN, float32), np.empty(SPAN, float32)
+    scratch, colours = np.empty((4, SPAN), np.uint32), np.empty(3 * SPAN + 1, np.int32)
     for y in range(start, stop):
         depression = ((y + 0.5) / height - 0.5) * np.pi
         level, down = float32(np.cos(depression)), float32(np.sin(depression))
         _sample_grain(grain.tiles[2 * y // height], compass, grain.radii[y], grain.bearing, grains)
-        v = float32((y + 0.5) * rows / height)
-        x = 0
-        while x < width:
-            count = 0
-            while x < width and count <= SPAN - 9:
-                u, first = float32((x + 0.5) * columns / width), count
-                for tap in range(0 if known[y, x] else 9):
-                    row, column = min(max(int(v) + tap // 3 - 1, 0), rows - 1), int(u) + tap % 3 - 1
-                    column = column + columns if column < 0 else column - columns if column >= columns else column
-                    entry = first
-                    while entry < count and names[entry] != labels[row, column]:
-                        entry += 1
-                    if entry == count:
-                        owners[entry], names[entry] = x, labels[row, column]
-                        xs[entry], ys[entry] = locate(
-                            pieces[names[entry]], level * compass[0, x], down, level * compass[1, x], width, height
-                        )
-                        for c in range(_FIELDS):
-                            sums[entry, c] = 0
-                        count += 1
-                    weight = _spline(v - int(v), tap // 3) * _spline(u - int(u), tap % 3)
-                    for c in range(_FIELDS):
-                        sums[entry, c] += weight * table[row, column, c]
-                x += 1
-            sample_cubic(source, xs[:count], ys, cubic, scratch, colours)
-            owners[count] = -1
-            _mix_entries(owners, sums[:count], colours, grains, y, out[y])
+        near = (max(rows.cells[y] - 1, 0), rows.cells[y], min(rows.cells[y] + 1, len(labels) - 1))
+        mixed[:], done[:] = 0, False
+        for first, tap in np.ndindex(count, 3):
+            if done[tap, first]:
+                continue
+            label = labels[near[tap], first]
+            last = _sum_run(label, first, near, rows.weights[y], labels, fields, done, sums)
+            piece, end = pieces[label], columns.starts[min(last, count - 2)]
+            for left in range(columns.starts[max(first - 2, 0)], end, SPAN):
+                length, across, ahead = min(SPAN, end - left), compass[0, left:], compass[1, left:]
+                for i in range(length):
+                    xs[i], ys[i] = locate(piece, level * across[i], down, level * ahead[i], width, height)
+                sample_cubic(source, xs[:length], ys, cubic, scratch, colours)
+                _mix(left, length, colours, sums, columns, grains, mixed)
+            sums[first:last] = 0
+        for x in range(width):
+            if not known[y, x]:
+                dither = float32((x * 49471 + y * 37345) & 0xFFFF) * float32(0.9 / 0x10000) + float32(0.05)
+                for c in range(3):
+                    out[y, x, c] = min(max(mixed[x, c] / mixed[x, 3] + dither, float32(0)), float32(255))
+
+
+@kernel
+def _sum_run(
+    label: int, first: int, near: tuple, weights: Floats, labels: Ints, fields: Floats, done: Mask, sums: Floats
+) -> int:
+    """Sum the fields of one piece down the three `near` rows, for as far as it runs. Returns where it ends."""
+    for column in range(first, len(sums)):
+        found = False
+        for tap in range(3):
+            if labels[near[tap], column] == label:
+                found = done[tap, column] = True
+                for c in range(_FIELDS):
+                    sums[column, c] += weights[tap] * fields[near[tap], column, c]
+        if not found:
+            return column
+    return len(sums)
 
 
 @kernel
@@ -163,22 +173,26 @@ def _sample_grain(tile: Floats, compass: Floats, radius: float32, bearing: float
 
 
 @kernel
-def _mix_entries(owners: Ints, sums: Floats, colours: Image, grains: Floats, y: int, out: Image) -> None:
-    mixed, total = np.zeros(3, float32), float32(0)
-    for entry in range(len(sums)):
-        x, per_share = owners[entry], float32(1) / sums[entry, _SHARE]
-        stray = float32(0)
-        for c in range(3):
-            stray += abs(float32(colours[3 * entry + c]) - sums[entry, _SOURCE + c] * per_share)
-        stray *= sums[entry, _CONTRAST] * per_share * _SNAP
-        weight = sums[entry, _SHARE] / (float32(1) + stray * stray)
-        grain = float32(1) + grains[x] * sums[entry, _GRAININESS] * per_share
-        for c in range(3):
-            detail = float32(colours[3 * entry + c]) - sums[entry, _SOURCE + c] * per_share
-            mixed[c] += weight * grain * (sums[entry, _COLOUR + c] + detail * sums[entry, _GAIN + c])
-        total += weight * sums[entry, _SHARE]
-        if owners[entry + 1] != x:
-            dither = float32((x * 49471 + y * 37345) & 0xFFFF) * float32(0.9 / 0x10000) + float32(0.05)
-            for c in range(3):
-                out[x, c], mixed[c] = min(max(mixed[c] / total + dither, float32(0)), float32(255)), 0
-            total = float32(0)
+def _mix(left: int, length: int, colours: Ints, sums: Floats, columns: _Spline, grains: Floats, mixed: Floats) -> None:
+    """Add one piece's span of pixels to a row, weighted by its share of the nearest cells."""
+    for i in range(length):
+        x = uint64(left + i)
+        at = (uint64(columns.cells[x]), columns.weights[x, 0], columns.weights[x, 1], columns.weights[x, 2])
+        share = _field(sums, at, _SHARE)
+        per_share = float32(1) / share
+        red = float32(to_level(colours[uint64(3 * i)])) - _field(sums, at, _SOURCE) * per_share
+        green = float32(to_level(colours[uint64(3 * i + 1)])) - _field(sums, at, _SOURCE + 1) * per_share
+        blue = float32(to_level(colours[uint64(3 * i + 2)])) - _field(sums, at, _SOURCE + 2) * per_share
+        stray = (abs(red) + abs(green) + abs(blue)) * _field(sums, at, _CONTRAST) * per_share * _SNAP
+        weight = share / (float32(1) + stray * stray)
+        grained = weight * (float32(1) + grains[x] * _field(sums, at, _GRAININESS) * per_share)
+        mixed[x, 0] += grained * (_field(sums, at, _COLOUR) + red * _field(sums, at, _GAIN))
+        mixed[x, 1] += grained * (_field(sums, at, _COLOUR + 1) + green * _field(sums, at, _GAIN + 1))
+        mixed[x, 2] += grained * (_field(sums, at, _COLOUR + 2) + blue * _field(sums, at, _GAIN + 2))
+        mixed[x, 3] += weight * share
+
+
+@inline
+def _field(sums: Floats, at: tuple, field: int) -> float32:
+    cell, before, here, after = at
+    return before * sums[cell, field] + here * sums[cell + uint64(1), field] + after * sums[cell + uint64(2), field]

@@ -35,6 +35,7 @@ class Backdrop:
     shading: Floats  # its broad changes of tone
     profile: Floats  # [H, 3], its tone in each row, which stays the same beyond the last row seen
     contrast: Floats  # the share of each cell's detail that may be shown elsewhere
+    past: Floats  # degrees past the edge of a ceiling, floor or sky that has to be made up; negative short of it
 
     @property
     def typical(self) -> Floats:  # [3]
@@ -61,7 +62,7 @@ def _find(scene: Scene, side: int, wall_threshold: float) -> Backdrop:
             foreign = np.maximum(ramp(heights, 0.45, 0.25), ~leaves)
             return _describe(scene, side, Kind.CANOPY, foreign, seen & (foreign < 0.5))
         sky = _find_sky(scene, seen, wall)
-        if sky.any() and wall[sky].mean() + scene.uprightness[sky].mean() < 0.5:
+        if sky.any() and (leaves[edge].mean() > 0.3 or _is_open_air(scene, sky, sky[edge].mean(), wall)):
             return _describe(scene, side, Kind.SKY, (~sky).astype(np.float32), sky)
     foreign = _find_material(scene, side, seen, heights, wall)
     own = seen & (foreign < 0.5)
@@ -110,19 +111,37 @@ def _find_sky(scene: Scene, seen: Mask, wall: Floats) -> Mask:
     smooth = seen & (slope < 0.1)
     count, parts = cv2.connectedComponents(smooth.view(np.uint8), connectivity=4)
     shares = np.bincount(parts[smooth], sky[smooth], count) / np.maximum(np.bincount(parts[smooth], None, count), 1)
-    return sky | (shares > 0.15)[parts]
+    sky |= (shares > 0.15)[parts]
+    if not sky.any():
+        return sky
+    # So are clouds that the low sun has coloured: they are light, and stand on nothing.
+    count, parts = cv2.connectedComponents((seen & ~sky).view(np.uint8), connectivity=4)
+    light = np.bincount(parts.ravel(), (scene.brightness - scene.brightness[sky].mean() + 0.1).ravel(), count) > 0
+    light[parts[scene.latitudes[:, 0] < 2]] = False
+    return sky | light[parts]
+
+
+def _is_open_air(scene: Scene, sky: Mask, share: float, wall: Floats) -> bool:
+    """Lamps, windows and pale walls also pass for sky. `share` is its part of the picture's top."""
+    red, _, blue = scene.tones[sky].mean(axis=0)
+    walled, upright = wall[sky].mean(), scene.uprightness[sky].mean()
+    is_large = share > (0.08 if blue > red + 0.15 else 0.18)
+    return bool(is_large and walled + upright < 0.45 and (walled < 0.28 or share > 0.7))
 
 
 def _find_material(scene: Scene, side: int, seen: Mask, heights: Floats, wall: Floats) -> Floats:
-    """How far each cell is from the commonest look near the picture's edge, with a preference for what seems to lie flat."""
+    """How far each cell is from the commonest look near the picture's edge, favouring what is even and level."""
     features = blur_within(scene.features, scene.seen, 1.5)
     features[..., :3] = 2.5 * features[..., :3] - 1.8 * features[..., :3].mean(axis=2, keepdims=True)  # hue over light
     wall = np.maximum(wall * ramp(scene.uprightness, -0.3, 0), ramp(scene.uprightness, 0.1, 0.4))
-    weights = heights**3 * (1.1 - wall)
+    features[..., 3] *= 2
+    patchiness = blur_within(np.abs(features - blur_within(features, scene.seen, 5)), scene.seen, 3).sum(axis=2)
+    weights = heights**3 * (1.1 - wall) * (0.2 + ramp(patchiness, 0.4, 0.1))
     if side == UP:
         weights *= 0.1 + ramp(scene.roughness, 0.3, 0.1)
     else:
         weights *= 0.3 + ramp(scene.brightness, _NIGHT, _NIGHT + 0.4)
+        weights *= 1 + 4 * _find_leaves(scene)
     running = np.cumsum(weights[seen], dtype=float)
     picks = np.searchsorted(running, (np.arange(300) + 0.5) / 300 * running[-1])
     samples = features[seen][picks]
@@ -146,10 +165,26 @@ def _describe(scene: Scene, side: int, kind: Kind, foreign: Floats, own: Mask) -
     contrast = np.ones(scene.shape, np.float32)
     if kind is Kind.SKY:
         specks = _wires(scene) | (scene.roughness > 0.33)
-        contrast = ramp(distance_to(~own | scene.sun | specks), 1.5, 3.5)
+        # Hazy hills pass for sky, so stay above the rows in which sky and land mix.
+        land = ((scene.seen & ~own).sum(axis=1) > 0.15 * scene.seen.sum(axis=1))[:, None]
+        low = scene.latitudes < min(scene.latitudes[land].max(initial=0), 0.5 * scene.top)
+        contrast = ramp(distance_to(~own | scene.sun | specks | low), 1.5, 3.5)
     elif kind in (Kind.CEILING, Kind.WALL):
         contrast *= min(1, 0.07 / (float((scene.tones - shading)[inner].std()) + 1e-6))
-    return Backdrop(side, kind, foreign, own, shading, profile, contrast)
+    return Backdrop(side, kind, foreign, own, shading, profile, contrast, _past_edge(scene, side, kind))
+
+
+def _past_edge(scene: Scene, side: int, kind: Kind) -> Floats:
+    """Behind a wall the edge is a square room's, and elsewhere the horizon. Either clears all that is known."""
+    heights = np.broadcast_to(side * scene.latitudes, scene.shape)
+    if kind is Kind.UNSEEN:
+        return heights - heights[scene.fixed].max(initial=0)
+    if kind is not Kind.WALL:
+        return heights - 180
+    bearings = np.radians(scene.longitudes - scene.facing)
+    outline = np.maximum(np.abs(np.cos(bearings)), np.abs(np.sin(bearings)))  # as the tangent of a latitude
+    size = 1.08 * (np.tan(np.radians(heights)) / outline)[scene.fixed].max(initial=0.37)
+    return heights - np.degrees(np.arctan(size * outline))
 
 
 def _wires(scene: Scene) -> Mask:

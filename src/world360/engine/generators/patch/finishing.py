@@ -50,29 +50,22 @@ def _mottle(scene: Scene, frequency: float, octaves: int, random: np.random.Gene
 
 def _deepen_sky(scene: Scene, sky: Backdrop, beyond: Floats, tones: Floats) -> None:
     """Blue sky grows deeper towards the zenith. Clouds keep their colour."""
-    blueness = ramp(np.minimum(tones[..., 2] - tones[..., 0], 4 * (tones[..., 1] - tones[..., 0])), 0, 0.22)
-    clear = sky.own & (blueness > 0.15) & (scene.latitudes > 0.5 * scene.top)
-    if clear.any():
+    blueness = tones[..., 2] - tones[..., 0]
+    clear = sky.own & (blueness > 0.06) & (tones[..., 1] > tones[..., 0]) & (scene.latitudes > 0.5 * scene.top)
+    if clear.sum() > 0.02 * sky.own.sum():
         seen = np.average(tones[clear], axis=0, weights=blueness[clear] ** 2)
         zenith = to_tones(ZENITH * to_colours(seen)[2] / 235)
         depth = np.sin(np.radians(np.minimum(beyond, 60) * 1.5)) * (scene.latitudes > 0)
-        tones += (0.8 * depth * blueness)[..., None] * np.minimum(zenith - seen, -0.1).astype(np.float32)
-
-
-def _clearance(scene: Scene, side: int, outline: Floats) -> float:
-    """The least factor by which an outline, as tangents of latitude [W], clears everything known on one side."""
-    return float((np.tan(np.radians(side * scene.latitudes)) / outline)[scene.fixed].max())
+        depth *= 0.8 * np.clip(blueness / max(seen[2] - seen[0], 0.25), 0, 1)
+        tones += depth[..., None] * np.minimum(zenith - seen, -0.1).astype(np.float32)
 
 
 def _room(scene: Scene, wall: Backdrop, colours: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
     """The ceiling or floor of a square room, just out of sight, and its share of each cell."""
-    bearings = np.radians(scene.longitudes - scene.facing)
-    outline = np.maximum(np.abs(np.cos(bearings)), np.abs(np.sin(bearings)))
-    edge = np.degrees(np.arctan(outline * max(1.08 * _clearance(scene, wall.side, outline), 0.4)))
-    past = wall.side * scene.latitudes - edge
+    past = wall.past
     colour = to_colours(scene.tones[scene.seen]).mean(axis=0) * (1.1 if wall.side == UP else FLOOR)
     # The walls throw their light on it, sharply at their foot and ever more vaguely further out.
-    walls = blur_within(colours, (-14 < past) & (past < -2), 1)
+    walls = blur_within(colours, (past > -14) & (past < -2), 1)
     walls = walls[np.abs(past + 8).argmin(axis=0), np.arange(scene.shape[1])][None]
     for degrees, reach, strength in ((20, 60, 0.4), (5, 22, 0.3)):
         glow = cv2.resize(blur(walls, degrees / scene.cell_degrees), scene.shape[::-1]) * (
@@ -89,8 +82,7 @@ def _distance(scene: Scene, unseen: Backdrop, random: np.random.Generator) -> tu
     daylight = min(float(np.percentile(seen.max(axis=1), 90)) / 170, 1)
     bearings = np.radians(scene.longitudes)[None]
     hills = np.maximum(0.8 + 0.6 * fractal(3 * np.sin(bearings), 3 * np.cos(bearings), 5, random), 0)
-    known = np.degrees(np.arctan(max(_clearance(scene, unseen.side, np.ones(scene.shape[1])), 0)))
-    past = unseen.side * (scene.latitudes - hills) - known
+    past = unseen.past - unseen.side * hills
     share = ramp(past, -scene.cell_degrees, scene.cell_degrees)
     if unseen.side == DOWN:
         land = daylight * EARTH * (1 + 0.12 * _mottle(scene, 4, 6, random))[..., None]

@@ -11,7 +11,7 @@ from world360.native.blend import spread
 from world360.native.patch_level import solve_poisson
 from world360.native.patch_quilt import EMPTY, FIXED, sample_cells
 
-REACH = 22.0  # degrees over which a correction dies away
+REACH = (20.0, 8.0)  # degrees over which a correction dies away, on a backdrop and on anything else
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def level(quilt: Quilt) -> Levelled:
         return values
 
     areas = np.maximum(cells.areas, 0.03)
-    anchor = areas * np.float32((scene.cell_degrees / REACH) ** 2)
+    anchor = areas * (scene.cell_degrees / np.interp(work.foreign, [0, 1], REACH).astype(np.float32)) ** 2
     load = anchor[:, None] * _wanted_shifts(quilt, fabrics)
     anchor[labels == FIXED] = 100
     under_sky = (cells.rays[:, 1] < 0) & (quilt.backdrops[ABOVE].kind is Kind.SKY)
@@ -56,8 +56,8 @@ def level(quilt: Quilt) -> Levelled:
         b = others[a]
         steps = (shown(b, a) - tones[a] + tones[b] - shown(a, b)) / 2
         # Where a seam makes a new skyline, the step is meant.
-        meant = np.where(under_sky[a] & (work.foreign[a] != work.foreign[b]), 0.1, 0.5)
-        weight[a] = 1 / (1 + (np.abs(steps).mean(axis=1) / meant) ** 4)
+        sizes, skyline = np.abs(steps).max(axis=1), under_sky[a] & (work.foreign[a] != work.foreign[b])
+        weight[a] = 1 / (1 + np.where(skyline, (sizes / 0.15) ** 4, (sizes / 0.45) ** 2))
         weight *= metric * (others != everywhere)
         load[a] += weight[a, None] * steps
         load[b] -= weight[a, None] * steps

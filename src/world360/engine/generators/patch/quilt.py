@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from world360.engine.generators.patch.backdrop import Backdrop, Kind
-from world360.engine.generators.patch.grid import blur, distance_to, fractal, ramp, shrunk
+from world360.engine.generators.patch.grid import blur, blur_within, distance_to, fractal, ramp, shrunk
 from world360.engine.generators.patch.scene import Scene
 from world360.native.arrays import Floats, Ints, Mask
-from world360.native.blend import spread
 from world360.native.patch_quilt import EMPTY, FIXED, Fabric, Patchwork, cut_in, sample_cells, score_pieces
 
 PICTURE, ABOVE, BELOW = range(3)  # the fabrics: the seen part as it is, and each backdrop alone
@@ -36,6 +35,16 @@ class Choice:
     lowest: tuple[float, float, float, float]  # the limits of a pose, but for its longitude
     highest: tuple[float, float, float, float]
     tolls: Floats  # [N], the cost of showing each cell of the fabric
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The best piece found for a place."""
+
+    cost: float
+    piece: Floats  # [3, 3]
+    fabric: int
+    window: Ints
 
 
 class Quilt:
@@ -82,7 +91,10 @@ class Quilt:
         return Place(window, filled[near], window[empty])
 
     def lay(self, place: Place, choice: Choice) -> None:
-        """Search for the best piece, and give it as much of the place as makes for the best seam."""
+        self.cut(self.search(place, choice))
+
+    def search(self, place: Place, choice: Choice) -> Fit:
+        """Score the first guesses on a few cells, then twice nudge the best of them."""
         fabric, random = self.fabrics[choice.fabric], self.random
         match = self._some(place.match, 160)
         samples = np.concatenate([match, self._some(place.cover, 80)])
@@ -96,11 +108,15 @@ class Quilt:
             nudges[0] = 0
             poses = (poses[best] + nudges).reshape(-1, 5)
 
-        piece, window = pieces[best[:1]], place.window
-        values, origins = sample_cells(fabric.features, piece, np.zeros_like(window), window, self.cells)
+        return Fit(float(scores[best[0]]), pieces[best[0]], choice.fabric, place.window)
+
+    def cut(self, fit: Fit) -> None:
+        """Give a piece as much of its window as makes for the best seam."""
+        fabric, window = self.fabrics[fit.fabric], fit.window
+        values, origins = sample_cells(fabric.features, fit.piece[None], np.zeros_like(window), window, self.cells)
         if cut_in(len(self.pieces), window, values, origins, self._nodes, self.cells, fabric, self.patchwork):
-            self.pieces.append(piece[0])
-            self.cut_from.append(choice.fabric)
+            self.pieces.append(fit.piece)
+            self.cut_from.append(fit.fabric)
 
     def _some(self, cells: Ints, count: int) -> Ints:
         return cells[self.random.integers(len(cells), size=count)] if len(cells) > count else cells
@@ -116,7 +132,8 @@ def _plain(scene: Scene, backdrop: Backdrop) -> Fabric:
     detail = scene.tones - backdrop.shading
     if backdrop.kind is Kind.SKY:
         usable, clean = np.ones(scene.shape, bool), backdrop.contrast > 0
-        detail = spread(detail, clean, wrap=True) * ramp(distance_to(clean), 12, 2)[..., None]
+        vague = blur_within(detail, clean, 4) * ramp(distance_to(clean), 10, 1)[..., None]
+        detail = vague + backdrop.contrast[..., None] * (detail - vague)
     else:
         usable = shrunk(backdrop.own, 2)
         detail *= backdrop.contrast[..., None]

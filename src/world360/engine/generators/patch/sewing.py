@@ -20,6 +20,7 @@ class Sewing:
         self.quilt, self.scene, self.work, self.random = quilt, quilt.scene, quilt.patchwork, quilt.random
         self.rarity = self.scene.rarity()
         self.usable = np.flatnonzero(self.scene.usable)
+        self.shown = (np.maximum(*(b.past for b in quilt.backdrops.values())) < 2 + 2 * self.scene.cell_degrees).ravel()
         self.landmarks = (0.25 * self.rarity).ravel()
 
     def sew(self) -> None:
@@ -27,12 +28,10 @@ class Sewing:
         self._carry_on(scene.gaps.ravel() < 2.5 * scene.cell_degrees, radius=8, most=60, tolls=self.landmarks)
         self._circle_band()
         self._mend(50)
-        self._carry_on(
-            self.work.bareness < 0.4,
-            radius=12,
-            most=100,
-            tolls=self.landmarks + 0.15 * self.quilt.fabrics[PICTURE].foreign,
-        )
+        # A seen floor or ceiling may come right up to a thing. Against the sky or a room's edge it needs its top.
+        above, below = (backdrop.kind in (Kind.SKY, Kind.WALL) for backdrop in self.quilt.backdrops.values())
+        zone = np.where(self.quilt.angles[:, 1] < 0, above, below) & (self.work.bareness < 0.4) & self.shown
+        self._carry_on(zone, radius=12, most=80, tolls=self.landmarks + 0.15 * self.quilt.fabrics[PICTURE].foreign)
         self._drop_fragments()
         self._cover_cap(ABOVE)
         self._cover_cap(BELOW)
@@ -53,18 +52,26 @@ class Sewing:
                 return
             edge = edges[scene.gaps[core][:, edges].min(axis=0).argmin()]
             tried[edge] = True
-            half = max(3, int(self.random.uniform(0.6, 1) * min(0.36 * len(sources), columns / 9)))
-            centre = (edge + (1 if bare[(edge + 1) % columns] else -1) * int(0.4 * half)) % columns
-            window = rows[:, None] * columns + (centre + np.arange(-half, half + 1)) % columns
-            place = quilt.frontier(window.astype(np.int32).ravel(), 8)
-            place = Place(place.window, place.match, place.cover[off_centre[place.cover // columns] <= 0])
+            length = max(5, int(self.random.uniform(0.6, 1) * min(0.62 * len(sources), columns / 5)))
+            way = 1 if bare[(edge + 1) % columns] else -1
+            longitude, gap = quilt.angles[edge, 0], float(scene.gaps[core, edge].min())
             # The skyline swells and sinks on its way round, so that no two copies of a thing are the same size.
-            longitude, gap = quilt.angles[centre, 0], float(scene.gaps[core, centre].min())
-            scale = (0.35 * np.sin(2 * longitude + phase) - 0.12) * min(gap / 45, 1)
-            centres = quilt.angles[self.random.choice(sources, 900)]
+            scale = (0.35 * np.sin(2 * longitude + phase) - 0.12) * min(gap / 40, 1)
             limits = (0, scale - 0.16, -0.1, -0.4), (0, scale + 0.16, 0.25, 0.4)
-            tolls = self._repetition(longitude)
-            quilt.lay(place, Choice(PICTURE, partial(upright, longitude, 0.0), centres, *limits, tolls))
+            tolls, fits = self._repetition(longitude), []
+            # The last piece need not be kept to its end: join it wherever that goes best.
+            for back in np.linspace(0, min(0.5 * length, gap / scene.cell_degrees), 5).astype(int):
+                steps = np.arange(-10, length)
+                window = (rows[:, None] * columns + (edge + way * (steps - back)) % columns).astype(np.int32)
+                inside, known = window[off_centre[rows] <= 0], self.work.labels
+                match = inside[:, (steps >= -5) & (steps < 0)].ravel()
+                ahead = inside[:, steps >= back + length // 4].ravel()
+                match = np.concatenate([match, ahead[known[ahead] != EMPTY][::3]])
+                place = Place(window.ravel(), match[known[match] != EMPTY], inside[:, steps >= 0].ravel())
+                warp = partial(upright, quilt.angles[window[0, 10 + length // 2] % columns, 0], 0.0)
+                centres = quilt.angles[self.random.choice(sources, 400)]
+                fits.append(quilt.search(place, Choice(PICTURE, warp, centres, *limits, tolls)))
+            quilt.cut(min(fits, key=lambda fit: fit.cost))
 
     def _repetition(self, longitude: float) -> Floats:
         """The cost of showing each seen cell once more at this longitude: high for a landmark that stands near."""
@@ -145,10 +152,8 @@ class Sewing:
         backdrop, opposite = quilt.backdrops[fabric], quilt.backdrops[ABOVE + BELOW - fabric]
         if backdrop.kind is Kind.UNSEEN and opposite.kind is not Kind.UNSEEN:
             return
-        start = (
-            min(backdrop.side * scene.top, backdrop.side * scene.bottom, 0) - 3 if opposite.kind is Kind.UNSEEN else 0
-        )
-        half = np.broadcast_to(backdrop.side * scene.latitudes > start, scene.shape).ravel()
+        half = (backdrop.side * scene.latitudes > 0) | (opposite.kind is Kind.UNSEEN)
+        half = np.broadcast_to(half, scene.shape).ravel()
         own = backdrop.own & quilt.fabrics[fabric].usable.reshape(scene.shape)
         sources = np.flatnonzero(own)
         chances = np.cumsum((quilt.angles[sources, 1].astype(float) ** 2 + 1e-3) * quilt.cells.areas[sources])
@@ -157,10 +162,13 @@ class Sewing:
         flatness = float(ramp(scene.uprightness[own].mean(), 0, -0.25))
         heights = np.abs(quilt.angles[:, 1])
         tolls = self.landmarks + 0.15 * ramp(heights, 0.8 * heights[sources].max(), 0)
+        tolls += 0.3 * backdrop.foreign.ravel()
+        wear = 0.006
         if backdrop.kind is Kind.SKY:
+            wear = 0.04
             tolls = 0.25 * ramp(distance_to(backdrop.contrast > 0), 0, 4).ravel()
 
-        waiting = np.flatnonzero(half & (work.labels == EMPTY))
+        waiting = np.flatnonzero(half & self.shown & (work.labels == EMPTY))
         gaps = distance_to((work.labels != EMPTY).reshape(scene.shape)).ravel()
         waiting = waiting[np.argsort(gaps[waiting], kind="stable")]
         for count in range(300):
@@ -179,5 +187,5 @@ class Sewing:
             quilt.lay(quilt.frontier(window[half[window]]), choice)
             # What has been shown costs more from now on, so that the cap has the source's own mix of things.
             shown = work.origins[window[work.labels[window] == label]]
-            tolls[shown] += 0.04
-            tolls[sources] -= 0.04 * len(np.unique(shown)) / len(sources)
+            tolls[shown] += wear
+            tolls[sources] -= wear * len(np.unique(shown)) / len(sources)
