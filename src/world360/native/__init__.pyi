@@ -4,6 +4,7 @@ from .camera import rotation_from_angles as rotation_from_angles
 from .cube import CUBE_ROTATIONS as CUBE_ROTATIONS
 from .cube import cube_to_erp as cube_to_erp
 from .cube import erp_to_cube as erp_to_cube
+from .fixed_view import FixedView as FixedView
 from .raster import render_splats as render_splats
 from .region import Region as Region
 from .region import view_region as view_region
@@ -12,4 +13,3 @@ from .remap import perspective_to_erp as perspective_to_erp
 from .remap import resize_erp as resize_erp
 from .remap import rotate_erp as rotate_erp
 from .splats import Splats as Splats
-from .fixed_view import FixedView as FixedView

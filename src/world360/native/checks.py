@@ -7,8 +7,9 @@ import numpy as np
 
 from world360.errors import InputError
 from world360.native.arrays import Floats, Size
+from world360.native.region import Region
 
-LARGEST_SIDE = 32768  # keeps a pixel's index within 31 bits
+LARGEST_SIDE = 32766  # OpenCV's limit; it also keeps a byte's offset within 32 bits
 
 
 def checked_image(image: Any, name: str) -> np.ndarray:  # -> [H, W, C]
@@ -41,3 +42,11 @@ def checked_fov(fov_x: float) -> float:
     if not 1e-3 <= fov_x < 180:
         raise InputError(f"fov_x must be between 0 and 180 degrees, not {fov_x}")
     return float(fov_x)
+
+
+def checked_region(region: Region, erp_size: Size) -> Region:
+    (top, left, rows, columns), (width, height) = region, erp_size
+    whole = all(isinstance(value, numbers.Integral) for value in region)
+    if not (whole and 0 <= top < top + rows <= height and 0 <= left < width and 0 < columns <= width):
+        raise InputError(f"{region} must be whole pixels, not empty, and within a {width}×{height} panorama")
+    return Region(*map(int, region))

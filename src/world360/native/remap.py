@@ -8,22 +8,21 @@ import math
 
 import numpy as np
 
-from world360.errors import InputError
 from world360.native.arrays import Floats, Size
 from world360.native.camera import Camera, focal_from_fov
-from world360.native.checks import checked_fov, checked_image, checked_rotation, checked_size
-from world360.native.region import Region
+from world360.native.checks import checked_fov, checked_image, checked_region, checked_rotation, checked_size
+from world360.native.region import Region, view_region
 from world360.native.resize import resize
 from world360.native.warp import BORDER, FROM_ERP, FROM_PICTURE, warp
 
 # A source with more than MOST_DENSITY times the target's pixels per degree is first shrunk to KEPT_DENSITY times.
-MOST_DENSITY, KEPT_DENSITY = 1.4, 1.2
+MOST_DENSITY, KEPT_DENSITY = 1.4, 1.25
 
 
 def erp_to_perspective(erp: np.ndarray, world_from_camera: Floats, fov_x: float, size: Size) -> np.ndarray:
     """What a pinhole at the panorama's centre sees. `fov_x` is in degrees and `size` is (width, height)."""
     camera = Camera(*checked_size(size), checked_fov(fov_x), checked_rotation(world_from_camera, "world_from_camera"))
-    return like(erp, warp(limit_density(checked_image(erp, "erp"), camera.focal), FROM_ERP, camera))
+    return like(erp, warp(limit_density(checked_image(erp, "erp"), camera.focal, camera), FROM_ERP, camera))
 
 
 def rotate_erp(erp: np.ndarray, source_from_target: Floats, size: Size | None = None) -> np.ndarray:
@@ -49,33 +48,46 @@ def perspective_to_erp(
     """
     picture = checked_image(image, "image")
     target = Camera(*checked_size(size), rotation=checked_rotation(world_from_camera, "world_from_camera").T)
-    top, left, rows, columns = region = Region(0, 0, target.height, target.width) if region is None else Region(*region)
-    if not (
-        0 <= top <= top + rows <= target.height and 0 <= left < target.width and 0 < columns <= target.width and rows
-    ):
-        raise InputError(f"{region} is empty or lies outside a {target.width}×{target.height} panorama")
+    region = Region(0, 0, target.height, target.width) if region is None else checked_region(region, target.size)
+    source, focal = _shrink_picture(picture, focal_from_fov(checked_fov(fov_x), picture.shape[1]), target.focal)
+    inset = np.empty((region.height, region.width), np.float32)
+    return like(image, warp(source, FROM_PICTURE, target, region, focal, inset)), inset
 
+
+def _shrink_picture(picture: np.ndarray, focal: float, target_focal: float) -> tuple[np.ndarray, tuple[float, float]]:
+    """The picture with its border, low-passed for the target, and its new focal lengths across and down."""
     height, width, _ = picture.shape
-    focal = focal_from_fov(checked_fov(fov_x), width)
-    kept_width, kept_height = kept = shrunk_size((width, height), focal / target.focal)
-    inset = np.empty((rows, columns), np.float32)
-    kept_focal = (focal * kept_width / width, focal * kept_height / height)
-    return like(
-        image, warp(resize(picture, kept, border=BORDER), FROM_PICTURE, target, region, kept_focal, inset)
-    ), inset
+    density = focal / target_focal
+    size = shrunk_side(width, density), shrunk_side(height, density)
+    # At d pixels from its axis, a pinhole has 1 + (d / focal)² times the centre's pixels per degree.
+    grain = density / KEPT_DENSITY, density / KEPT_DENSITY / focal**2
+    aliases = density * (1 + (max(width, height) / 2 / focal) ** 2) > MOST_DENSITY
+    shrunk = resize(picture, size, border=BORDER, grain=grain if aliases else (0, 0))
+    return shrunk, (focal * size[0] / width, focal * size[1] / height)
 
 
-def limit_density(erp: np.ndarray, focal: float) -> np.ndarray:  # [H, W, C]
-    """The panorama, shrunk if it would alias in a target with `focal` pixels per radian."""
+def limit_density(erp: np.ndarray, focal: float, camera: Camera | None = None) -> np.ndarray:  # [H, W, C]
+    """The panorama, shrunk if it would alias in a target with `focal` pixels per radian.
+
+    With a camera, only the part that it needs is computed.
+    """
     height, width, _ = erp.shape
-    size = shrunk_size((width, height), width / math.tau / focal)
-    return erp if size == (width, height) else resize(erp, (size[0] + size[0] % 2, size[1]), wrap=True)
+    size = limited_size((width, height), focal)
+    if size == (width, height):
+        return erp
+    margin = BORDER * max(360 / size[0], 180 / size[1])
+    return resize(erp, size, wrap=True, region=view_region(camera, size, margin) if camera else None)
 
 
-def shrunk_size(size: Size, density: float) -> Size:
-    """The size at which to sample a source that has `density` times the target's pixels per degree."""
-    scale = KEPT_DENSITY / density if density > MOST_DENSITY else 1
-    return math.ceil(size[0] * scale), math.ceil(size[1] * scale)
+def limited_size(erp_size: Size, focal: float) -> Size:
+    """The size that `limit_density` gives. Across and down are judged apart, since not every panorama is 2:1."""
+    width, height = erp_size
+    return shrunk_side(width, width / math.tau / focal), shrunk_side(height, height / math.pi / focal)
+
+
+def shrunk_side(pixels: int, density: float) -> int:
+    """The length at which to sample a source that has `density` times the target's pixels per degree."""
+    return math.ceil(pixels * KEPT_DENSITY / density) if density > MOST_DENSITY else pixels
 
 
 def like(original: np.ndarray, result: np.ndarray) -> np.ndarray:

@@ -1,41 +1,62 @@
 """Reading one row of positions from an image, inside a kernel. Positions past an edge wrap as in a panorama."""
 
 import numpy as np
-from numpy import float32, int32, uint64
+from numpy import float32, int32, uint32, uint64
 
-from world360.native.arrays import Floats, Image
+from world360.native.arrays import Floats, Image, Ints
 from world360.native.parallel import inline
-from world360.native.simd import LOAD_PIXELS, PHASE_BITS, PHASES, cubic_rgb
+from world360.native.simd import LEVEL_BITS, LOAD_PIXELS, PHASE_BITS, PHASE_STRIDE, PHASES, cubic_rgb, prefetch
 from world360.native.trig import wrap_pixel
 
 SPAN = 512  # positions handled at a time, so that all scratch stays in the first-level cache
 
 
 @inline
-def sample_cubic(source: Image, xs: Floats, ys: Floats, table: np.ndarray, scratch: np.ndarray, out: Image) -> None:
-    """Catmull-Rom, for uint8 RGB. `scratch` is int32 [4, SPAN]; `out` is flat, with a spare byte at its end."""
+def sample_cubic(source: Image, xs: Floats, ys: Floats, table: np.ndarray, scratch: np.ndarray, out: Ints) -> None:
+    """Catmull-Rom, for uint8 RGB. `scratch` is uint32 [4, SPAN]; `out` is for `to_level`, and has a spare entry."""
     height, width, _ = source.shape
-    corners, fixed_x, fixed_y, patch = scratch[0], scratch[1], scratch[2], scratch[3].view(np.uint8)
+    corners, across, down, patch = scratch[0], scratch[1], scratch[2], scratch[3].view(np.uint8)
+    strays = int32(0)
     for i in range(len(xs)):
-        # The first of the four taps lies 1.5 pixels back. Adding 2 pixels makes truncation round down.
-        x = int32(int32(xs[i] * float32(PHASES) + float32(PHASES / 2 + 0.5)) - 2 * PHASES)
-        y = int32(int32(ys[i] * float32(PHASES) + float32(PHASES / 2 + 0.5)) - 2 * PHASES)
+        x, y = _first_tap(xs[i]), _first_tap(ys[i])
         column, row = int32(x >> PHASE_BITS), int32(y >> PHASE_BITS)
-        inside = (column >= 0) & (column <= int32(width - LOAD_PIXELS)) & (row >= 0) & (row <= int32(height - 4))
-        corners[i] = int32(row * width + column) if inside else int32(-1)
-        fixed_x[i], fixed_y[i] = x, y
-    for i in range(len(xs)):
-        across, down = fixed_x[i] & (PHASES - 1), fixed_y[i] & (PHASES - 1)
-        if corners[i] >= 0:
-            cubic_rgb(source, 3 * corners[i], 3 * width, table, across, down, out, 3 * i)
-            continue
-        for tap in range(16):
-            c, r = wrap_pixel(
-                (fixed_x[i] >> PHASE_BITS) + tap % 4, (fixed_y[i] >> PHASE_BITS) + tap // 4, width, height
-            )
-            for channel in range(3):
-                patch[uint64(3 * tap + channel)] = source[uint64(r), uint64(c), channel]
-        cubic_rgb(patch, 0, 12, table, across, down, out, 3 * i)
+        inside = _is_inside(column, row, int32(width), int32(height))
+        corners[i] = uint32(3 * (row * width + column)) if inside else uint32(0)
+        across[i], down[i] = (x & (PHASES - 1)) * PHASE_STRIDE, (y & (PHASES - 1)) * PHASE_STRIDE
+        strays = int32(strays + int32(not inside))
+    if strays < len(xs):
+        for i in range(0, len(xs), 8):  # a slanted span follows no pattern that the processor would foresee
+            prefetch(source, corners[i])
+            prefetch(source, corners[i] + 9 * width)
+        for i in range(len(xs)):
+            cubic_rgb(source, corners[i], 3 * width, table, across[i], down[i], out, 3 * i)
+    for i in range(len(xs) if strays else 0):
+        if corners[i] == 0:  # gather the taps one by one
+            left, top = _first_tap(xs[i]) >> PHASE_BITS, _first_tap(ys[i]) >> PHASE_BITS
+            for tap in range(16):
+                c, r = wrap_pixel(left + tap % 4, top + tap // 4, width, height)
+                for channel in range(3):
+                    patch[3 * tap + channel] = source[uint64(r), uint64(c), channel]
+            following = out[3 * i + 3]
+            cubic_rgb(patch, 0, 12, table, across[i], down[i], out, 3 * i)
+            out[3 * i + 3] = following
+
+
+@inline
+def to_level(total: int32) -> int32:
+    level = int32(int32(total + (1 << LEVEL_BITS - 1)) >> LEVEL_BITS)
+    return min(max(level, int32(0)), int32(255))
+
+
+@inline
+def _first_tap(position: float32) -> int32:
+    """The first of four taps lies 1.5 pixels back. The result is in fixed point."""
+    return int32(int32(position * float32(PHASES) + float32(PHASES / 2 + 0.5)) - 2 * PHASES)
+
+
+@inline
+def _is_inside(column: int32, row: int32, width: int32, height: int32) -> bool:
+    return (column >= 0) & (column <= int32(width - LOAD_PIXELS)) & (row >= 0) & (row <= int32(height - 4))
 
 
 @inline
@@ -61,4 +82,4 @@ def sample_linear(source: np.ndarray, xs: Floats, ys: Floats, rounding: float32,
 @inline
 def _mix(a: float32, b: float32, share: float32) -> float32:
     """Interpolate so that an infinite depth stays infinite, and never becomes NaN."""
-    return a if share == 0 or a == b else a * (float32(1) - share) + b * share
+    return a if share == 0 or abs(a) == np.inf else a + (b - a) * share

@@ -1,4 +1,4 @@
-"""The two inner steps that the compiler cannot vectorise by itself, written in portable LLVM vector types.
+"""The inner steps that the compiler cannot vectorise by itself, written in LLVM vector types.
 
 A pixel's channels, not neighbouring pixels, fill the lanes, so no gather instruction is needed.
 """
@@ -14,24 +14,23 @@ from numba.extending import intrinsic
 
 PHASE_BITS = 6
 PHASES = 1 << PHASE_BITS  # positions are rounded to this fraction of a pixel
+PHASE_STRIDE = 96  # bytes of CUBIC_TABLE for one phase
+LEVEL_BITS = 14
 LANES = 4  # float32 channels at a time
 LOAD_PIXELS = 6  # a 16-byte load reaches into the sixth RGB pixel
 
 _BYTE, _SHORT, _INT = ir.IntType(8), ir.IntType(16), ir.IntType(32)
 
 
-def _cubic_table() -> np.ndarray:  # [PHASES, 5, 16]
-    """For each phase: four vectors of a row's weight, in 128ths, and one of the columns' weights, in 16384ths."""
+def _cubic_table() -> np.ndarray:  # [PHASES, PHASE_STRIDE] bytes
+    """For each phase: a vector of the columns' weights as int8, then two of the rows' weights as int16.
+
+    Weights are in 128ths and negated, because int8 holds -128 but not 128. The two signs cancel.
+    """
     t = np.arange(PHASES)[:, None] / PHASES
     catmull_rom = t ** np.arange(4) @ np.array([[0, 2, 0, 0], [-1, 0, 1, 0], [2, -5, 4, -1], [-1, 3, -3, 1]]) / 2
-
-    def whole(total: int) -> np.ndarray:  # rounding the running sum keeps the total exact
-        return np.diff(np.rint(catmull_rom.cumsum(axis=1) * total), axis=1, prepend=0)
-
-    table = np.zeros((PHASES, 5, 16), np.int16)
-    table[:, :4] = whole(128)[..., None]
-    table[:, 4, :12] = whole(16384).repeat(3, axis=1)
-    return table
+    weights = -np.diff(np.rint(catmull_rom.cumsum(axis=1) * 128), axis=1, prepend=0)  # their sum stays exact
+    return np.hstack([np.tile(weights, 8).astype(np.int8), weights.repeat(8, axis=1).astype(np.int16).view(np.int8)])
 
 
 CUBIC_TABLE = _cubic_table()
@@ -46,37 +45,49 @@ def _lanes(builder: Any, vector: Any, indices: Sequence[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(_INT, len(indices))(list(indices)))
 
 
+def _dot_pairs(context: Any, builder: Any, a: Any, b: Any) -> Any:
+    """`a[0::2] * b[0::2] + a[1::2] * b[1::2]` at twice the width. Both are signed, except for bytes in `a`."""
+    of_bytes, count = a.type.element == _BYTE, a.type.count
+    result = ir.VectorType(_SHORT if of_bytes else _INT, count // 2)
+    _, _, features = context.codegen().magic_tuple()
+    if "+avx2" in features.split(","):  # one instruction, which LLVM does not find by itself
+        name = "llvm.x86.avx2.pmadd." + ("ub.sw" if of_bytes else "wd")
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [a.type, b.type]), name)
+        return builder.call(function, [a, b])
+    wide = ir.VectorType(result.element, count)
+    products = builder.mul((builder.zext if of_bytes else builder.sext)(a, wide), builder.sext(b, wide))
+    return builder.add(*(_lanes(builder, products, range(odd, count, 2)) for odd in (0, 1)))
+
+
 @intrinsic
 def cubic_rgb(
     _: Any, source: Any, corner: Any, stride: Any, table: Any, across: Any, down: Any, out: Any, at: Any
 ) -> Any:
-    """Interpolate the 4×4 RGB pixels from byte `corner` of `source` at two phases, into four bytes from `out[at]`."""
+    """Interpolate the 4×4 RGB pixels from byte `corner` of `source`, into four int32 from `out[at]`.
+
+    `across` and `down` are phases times PHASE_STRIDE. The result has LEVEL_BITS bits after the point.
+    """
     signature = types.void(source, types.intp, types.intp, table, types.intp, types.intp, out, types.intp)
 
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         pixels, start, step, weights, phase_x, phase_y, result, position = arguments
-        shorts, ints, half = ir.VectorType(_SHORT, 16), ir.VectorType(_INT, 16), ir.VectorType(_SHORT, 8)
 
-        def weight(phase: Any, index: int) -> Any:
-            offset = builder.add(builder.mul(phase, phase.type(5 * 16)), phase.type(index * 16))
-            return builder.load(_address(context, builder, table, weights, offset, shorts), align=2)
+        def load(array_type: Any, array: Any, offset: Any, element: Any, count: int) -> Any:
+            vector = ir.VectorType(element, count)
+            return builder.load(_address(context, builder, array_type, array, offset, vector), align=1)
 
-        columns = shorts([-128 * 128] * 16)  # centred on mid-grey, so that overshoot fits in 16 bits
-        for row in range(4):
-            offset = builder.add(start, builder.mul(step, step.type(row)))
-            line = builder.load(_address(context, builder, source, pixels, offset, ir.VectorType(_BYTE, 16)), align=1)
-            columns = builder.add(columns, builder.mul(builder.zext(line, shorts), weight(phase_y, row)))
+        def two_rows(first: int) -> Any:  # -> int32 [row, channel]
+            offsets = (builder.add(start, builder.mul(step, step.type(row))) for row in (first, first + 1))
+            rows = [load(source, pixels, offset, _BYTE, 16) for offset in offsets]
+            by_channel = [16 * row + 3 * column + k for row in range(2) for k in range(4) for column in range(4)]
+            taps = builder.shuffle_vector(*rows, ir.VectorType(_INT, 32)(by_channel))
+            pairs = _dot_pairs(context, builder, taps, load(table, weights, phase_x, _BYTE, 32))
+            row_weights = load(table, weights, builder.add(phase_y, phase_y.type(32 + 16 * first)), _SHORT, 16)
+            return _dot_pairs(context, builder, pairs, row_weights)
 
-        product = builder.mul(builder.sext(columns, ints), builder.sext(weight(phase_x, 4), ints))
-        terms = builder.trunc(builder.lshr(product, ints([16] * 16)), shorts)  # in 32nds of a level
-        pairs = builder.add(_lanes(builder, terms, range(8)), _lanes(builder, terms, range(6, 14)))
-        total = builder.add(pairs, _lanes(builder, pairs, [3, 4, 5, 6, 7, 0, 1, 2]))
-        # Add back mid-grey, half a level for rounding, and what the four products lost to truncation.
-        level = builder.ashr(builder.add(total, half([128 * 32 + 16 + 2] * 8)), half([5] * 8))
-        for comparison, limit in (("<", half([0] * 8)), (">", half([255] * 8))):
-            level = builder.select(builder.icmp_signed(comparison, level, limit), limit, level)
-        colour = _lanes(builder, builder.trunc(level, ir.VectorType(_BYTE, 8)), range(4))
-        builder.store(colour, _address(context, builder, out, result, position, colour.type), align=1)
+        both = builder.add(two_rows(0), two_rows(2))
+        colour = builder.add(_lanes(builder, both, range(4)), _lanes(builder, both, range(4, 8)))
+        builder.store(colour, _address(context, builder, out, result, position, colour.type), align=4)
 
     return signature, build
 
@@ -111,3 +122,16 @@ def weighted_sum(
         builder.store(both, _address(context, builder, out, result, position, floats), align=4)
 
     return signature, build
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start loading the cache line at a flat offset."""
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        address = _address(context, builder, array, *arguments, _BYTE)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT(0), _INT(3), _INT(1)])  # to read, to keep, as data
+
+    return types.void(array, types.intp), build

@@ -10,7 +10,7 @@ from world360.native.camera import Camera
 from world360.native.parallel import inline, kernel, run_parallel
 from world360.native.region import Region
 from world360.native.resize import is_colour, read_only
-from world360.native.sampling import SPAN, sample_cubic, sample_linear
+from world360.native.sampling import SPAN, sample_cubic, sample_linear, to_level
 from world360.native.simd import CUBIC_TABLE
 from world360.native.trig import erp_position
 
@@ -56,16 +56,16 @@ def _warp_cubic(
     start: int, stop: int, source: np.ndarray, rays: tuple, lens: tuple, table: np.ndarray, out: np.ndarray
 ) -> None:
     xs, ys = np.empty(SPAN, float32), np.empty(SPAN, float32)
-    scratch, line = np.empty((4, SPAN), np.int32), np.empty(3 * SPAN + 1, np.uint8)
+    scratch, line = np.empty((4, SPAN), np.uint32), np.empty(3 * SPAN + 1, np.int32)
     width = out.shape[1] // 3
-    for row in range(start, stop):
-        for left in range(0, width, SPAN):
+    for left in range(0, width, SPAN):
+        for row in range(start, stop):
             count = min(SPAN, width - left)
             _locate(row, left, count, source.shape[1], source.shape[0], rays, lens, xs, ys)
             sample_cubic(source, xs[:count], ys, table, scratch, line)
             span = out[row, 3 * left :]
             for i in range(3 * count):
-                span[i] = line[i]
+                span[i] = to_level(line[i])
 
 
 @kernel
@@ -75,14 +75,14 @@ def _warp_linear(
     xs, ys = np.empty(SPAN, float32), np.empty(SPAN, float32)
     channels = source.shape[2]
     width = out.shape[1] // channels
-    for row in range(start, stop):
-        for left in range(0, width, SPAN):
+    for left in range(0, width, SPAN):
+        for row in range(start, stop):
             count = min(SPAN, width - left)
             _locate(row, left, count, source.shape[1], source.shape[0], rays, lens, xs, ys)
             sample_linear(source, xs[:count], ys, rounding, out[row, channels * left :])
 
 
-@kernel
+@inline
 def _locate(
     row: int, left: int, count: int, width: int, height: int, rays: tuple, lens: tuple, xs: Floats, ys: Floats
 ) -> None:
