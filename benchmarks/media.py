@@ -5,6 +5,8 @@ python -m benchmarks.media
 
 import argparse
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 
 import av
@@ -20,6 +22,19 @@ from world360.engine.media import MaskWriter, PanoramaWriter, VideoWriter, open_
 
 COUNT, FPS, FOV = 60, 30, 75
 SIZE, SMALL, SPHERE = (1280, 720), (500, 282), (2048, 1024)
+
+
+def cpu_ms(contenders: dict, rounds: int) -> dict[str, float]:
+    """The least CPU time of each, over all its threads: in the pipeline, other stages use whatever is left."""
+    spent = {name: [] for name in contenders}
+
+    def run(name):
+        start = time.process_time()
+        contenders[name]()
+        spent[name].append(1000 * (time.process_time() - start))
+
+    race({name: partial(run, name) for name in contenders}, rounds)
+    return {name: min(times) for name, times in spent.items()}
 
 
 def reading(folder: Path, panorama: np.ndarray) -> None:
@@ -53,8 +68,8 @@ def reading(folder: Path, panorama: np.ndarray) -> None:
     scores = {name: f"{scenes.psnr(contender()[0], truth):.1f}" for name, contender in contenders.items()}
     contenders["world360, `grey`"] = lambda: [frame.grey(SMALL) for frame in open_source(path).frames()]
     contenders["Decoding alone"] = lambda: sum(1 for _ in decoded())
-    rows = [(name, f"{1000 * s / COUNT:.2f}", scores.get(name, "")) for name, s in race(contenders, 5).items()]
-    print_table(["Reading 1280×720 as 500×282", "ms a frame", "dB against Lanczos on the original"], rows)
+    rows = [(name, f"{ms / COUNT:.1f}", scores.get(name, "")) for name, ms in cpu_ms(contenders, 4).items()]
+    print_table(["Reading 1280×720 as 500×282", "CPU ms a frame", "dB against Lanczos on the original"], rows)
 
 
 def writing(folder: Path, panorama: np.ndarray) -> None:
@@ -100,8 +115,8 @@ def writing(folder: Path, panorama: np.ndarray) -> None:
         "`MaskWriter`, always changing": lambda: by_world360(MaskWriter, masks),
         "PyAV, unchanged mask": lambda: by_pyav([planes_of(masks[-1] * np.uint8(255), "gray")] * COUNT),
     }
-    rows = [(name, f"{1000 * seconds / COUNT:.2f}") for name, seconds in race(contenders, 3).items()]
-    print_table([f"Writing {COUNT} frames of 2048×1024, start-up included", "ms a frame"], rows)
+    rows = [(name, f"{ms / COUNT:.1f}") for name, ms in cpu_ms(contenders, 2).items()]
+    print_table([f"Writing {COUNT} frames of 2048×1024, start-up included", "CPU ms a frame"], rows)
 
 
 def saving(folder: Path, panorama: np.ndarray) -> None:
@@ -111,7 +126,7 @@ def saving(folder: Path, panorama: np.ndarray) -> None:
         "Pillow, fastest": lambda: PIL.Image.fromarray(panorama).save(path, compress_level=1),
         "Pillow, default": lambda: PIL.Image.fromarray(panorama).save(path),
     }
-    print_table(["A 2048×1024 PNG", "ms"], [(name, f"{1000 * s:.0f}") for name, s in race(contenders, 3).items()])
+    print_table(["A 2048×1024 PNG", "CPU ms"], [(name, f"{ms:.0f}") for name, ms in cpu_ms(contenders, 2).items()])
 
 
 if __name__ == "__main__":
