@@ -6,7 +6,7 @@ from numpy import float32
 from world360.native.arrays import Floats
 from world360.native.parallel import kernel, run_parallel
 
-_STEPS = 10
+_MOST_STEPS, _TOLERANCE = 12, 1e-4  # the tolerance is on the error's energy, against its first value
 Level = tuple[Floats, Floats, Floats]  # each [H, W]: the weights to the right, downwards and towards zero
 
 
@@ -30,10 +30,12 @@ def solve_poisson(right: Floats, down: Floats, anchor: Floats, loads: Floats) ->
 
 def _solve(levels: list[Level], load: Floats) -> Floats:
     x, residual, direction, previous = np.zeros_like(load), load.copy(), np.zeros_like(load), 1.0
-    for _ in range(_STEPS):
+    enough = 1e-9
+    for _ in range(_MOST_STEPS):
         smoothed = _cycle(levels, residual)
         size = float(np.einsum("ij,ij", residual, smoothed))
-        if size < 1e-9:
+        enough = max(enough, _TOLERANCE * size)
+        if size <= enough:
             break
         direction = smoothed + size / previous * direction
         pushed = _apply(*levels[0], direction)

@@ -118,6 +118,8 @@ def _paint_rows(
     xs, ys = np.empty(SPAN, float32), np.empty(SPAN, float32)
     scratch, colours = np.empty((4, SPAN), np.uint32), np.empty(3 * SPAN + 1, np.int32)
     for y in range(start, stop):
+        if known[y].all():
+            continue
         depression = ((y + 0.5) / height - 0.5) * np.pi
         level, down = float32(np.cos(depression)), float32(np.sin(depression))
         _sample_grain(grain.tiles[2 * y // height], compass, grain.radii[y], grain.bearing, grains)
@@ -131,6 +133,8 @@ def _paint_rows(
             piece, end = pieces[label], columns.starts[min(last, count - 2)]
             for left in range(columns.starts[max(first - 2, 0)], end, SPAN):
                 length, across, ahead = min(SPAN, end - left), compass[0, left:], compass[1, left:]
+                if known[y, left : left + length].all():
+                    continue
                 for i in range(length):
                     xs[i], ys[i] = locate(piece, level * across[i], down, level * ahead[i], width, height)
                 sample_cubic(source, xs[:length], ys, cubic, scratch, colours)

@@ -81,11 +81,10 @@ def _find_leaves(scene: Scene) -> Mask:
 
 def _wall_likeness(scene: Scene, side: int) -> Floats:
     """From 0 to 1: whether each cell's look carries on across the horizon in its column, as only a wall's does."""
-    features = blur_within(scene.features, scene.seen, 1.5)
     likeness = np.zeros(scene.shape, np.float32)
     for latitude in (4, 9):
         row = int(np.abs(scene.latitudes + side * latitude).argmin())
-        distances = np.linalg.norm(features - features[row], axis=2)
+        distances = _lengths(scene.look - scene.look[row])
         likeness += 0.5 * ramp(distances, 0.5, 0.15) * scene.seen[row]
     return likeness * ramp(scene.brightness, _NIGHT, _NIGHT + 0.3)
 
@@ -131,7 +130,7 @@ def _is_open_air(scene: Scene, sky: Mask, share: float, wall: Floats) -> bool:
 
 def _find_material(scene: Scene, side: int, seen: Mask, heights: Floats, wall: Floats) -> Floats:
     """How far each cell is from the commonest look near the picture's edge, favouring what is even and level."""
-    features = blur_within(scene.features, scene.seen, 1.5)
+    features = scene.look.copy()
     features[..., :3] = 2.5 * features[..., :3] - 1.8 * features[..., :3].mean(axis=2, keepdims=True)  # hue over light
     wall = np.maximum(wall * ramp(scene.uprightness, -0.3, 0), ramp(scene.uprightness, 0.1, 0.4))
     features[..., 3] *= 2
@@ -145,11 +144,15 @@ def _find_material(scene: Scene, side: int, seen: Mask, heights: Floats, wall: F
     running = np.cumsum(weights[seen], dtype=float)
     picks = np.searchsorted(running, (np.arange(300) + 0.5) / 300 * running[-1])
     samples = features[seen][picks]
-    distances = np.linalg.norm(samples[:, None] - samples, axis=2)
+    distances = _lengths(samples[:, None] - samples)
     best = np.exp(-((distances / 0.25) ** 2)).sum(axis=1).argmax()
     radius = np.clip(2 * np.percentile(distances[best], 45), 0.15, 0.5)
-    unlike = np.linalg.norm(features - samples[best], axis=2) / radius
+    unlike = _lengths(features - samples[best]) / radius
     return np.maximum(ramp(blur(np.minimum(unlike, 2), 1), 0.7, 1.3), ramp(scene.uprightness, 0.15, 0.4))
+
+
+def _lengths(vectors: Floats) -> Floats:
+    return np.sqrt(np.einsum("...i,...i", vectors, vectors))
 
 
 def _describe(scene: Scene, side: int, kind: Kind, foreign: Floats, own: Mask) -> Backdrop:

@@ -5,7 +5,6 @@ import numpy as np
 
 from world360.engine.generators.patch.backdrop import DOWN, UP, Backdrop, Kind
 from world360.engine.generators.patch.grid import blur, blur_within, fractal, ramp
-from world360.engine.generators.patch.levelling import Levelled
 from world360.engine.generators.patch.quilt import ABOVE, BELOW, Quilt
 from world360.engine.generators.patch.scene import Scene, to_colours, to_tones
 from world360.native.arrays import Floats
@@ -16,9 +15,9 @@ FLOOR = np.array([0.8, 0.72, 0.63], np.float32)  # against the walls' mean colou
 EARTH = np.array([104, 100, 78], np.float32)
 
 
-def finish(quilt: Quilt, levelled: Levelled) -> Plan:
+def finish(quilt: Quilt, plan: Plan) -> Plan:
     scene, above, below, random = quilt.scene, quilt.backdrops[ABOVE], quilt.backdrops[BELOW], quilt.random
-    tones, contrast = levelled.tones.copy(), levelled.contrast.copy()
+    tones, contrast = to_tones(plan.colours), plan.contrast.copy()
     far = ramp(quilt.beyond, 0, 25)
     if above.kind is Kind.SKY:
         _deepen_sky(scene, above, quilt.beyond, tones)
@@ -38,7 +37,7 @@ def finish(quilt: Quilt, levelled: Levelled) -> Plan:
             colours += share[..., None] * (cover - colours)
             contrast *= 1 - share
             graininess = np.where(backdrop.side * scene.latitudes > 0, share, graininess)
-    return Plan(levelled.pieces, levelled.labels, to_colours(levelled.sources), colours, contrast, graininess)
+    return plan._replace(colours=colours, contrast=contrast, graininess=graininess)
 
 
 def _mottle(scene: Scene, frequency: float, octaves: int, random: np.random.Generator) -> Floats:

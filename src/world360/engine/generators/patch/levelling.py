@@ -1,31 +1,20 @@
 """Evening out the tones of the pieces, so that no seam shows a step and the caps have one light."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from world360.engine.generators.patch.backdrop import Kind
-from world360.engine.generators.patch.quilt import ABOVE, PICTURE, Quilt
+from world360.engine.generators.patch.quilt import PICTURE, Quilt
+from world360.engine.generators.patch.scene import to_colours
 from world360.native.arrays import Floats, Ints
 from world360.native.blend import spread
 from world360.native.patch_level import solve_poisson
 from world360.native.patch_quilt import EMPTY, FIXED, sample_cells
+from world360.native.patch_render import Plan
 
 REACH = (20.0, 8.0)  # degrees over which a correction dies away, on a backdrop and on anything else
 
 
-@dataclass(frozen=True)
-class Levelled:
-    """A finished layout. Arrays are on the scene's cells."""
-
-    pieces: Floats  # [P, 3, 3]
-    labels: Ints  # [H, W]
-    sources: Floats  # [H, W, 3], the tones that the pieces find in the source
-    tones: Floats  # [H, W, 3], those that they should show
-    contrast: Floats  # [H, W], the share of the source's finer detail to show
-
-
-def level(quilt: Quilt) -> Levelled:
+def level(quilt: Quilt) -> Plan:
     scene, cells, work = quilt.scene, quilt.cells, quilt.patchwork
     blank = work.labels == EMPTY  # what no piece covers shows no detail, and takes its tone from around it
     labels = np.where(blank, np.int32(len(quilt.pieces)), work.labels)
@@ -46,11 +35,11 @@ def level(quilt: Quilt) -> Levelled:
     anchor = areas * (scene.cell_degrees / np.interp(work.foreign, [0, 1], REACH).astype(np.float32)) ** 2
     load = anchor[:, None] * _wanted_shifts(quilt, fabrics)
     anchor[labels == FIXED] = 100
-    under_sky = (cells.rays[:, 1] < 0) & (quilt.backdrops[ABOVE].kind is Kind.SKY)
+    under_sky = (cells.rays[:, 1] < 0) & any(backdrop.kind is Kind.SKY for backdrop in quilt.backdrops.values())
     weights = []
     for slot, metric in ((1, 1 / areas), (3, areas)):
         others = cells.neighbours[:, slot]
-        edges = np.abs(tones - tones[others]).sum(axis=1) / 3
+        edges = np.einsum("ij->i", np.abs(tones - tones.take(others, axis=0))) / 3
         weight = 1 / (1 + (edges / 0.15) ** 2)  # a correction stops at an edge
         a = np.flatnonzero(labels != labels[others]).astype(np.int32)
         b = others[a]
@@ -68,13 +57,9 @@ def level(quilt: Quilt) -> Levelled:
     for index, backdrop in quilt.backdrops.items():
         contrast[fabrics == index] = backdrop.contrast.ravel()[work.origins[fabrics == index]]
     sources = sample_cells(quilt.fabrics[PICTURE].features, pieces, labels, everywhere, cells)[0][:, :3]
-    return Levelled(
-        pieces,
-        labels.reshape(scene.shape),
-        sources.reshape(shifts.shape),
-        tones.reshape(shifts.shape) + shifts,
-        contrast.reshape(scene.shape),
-    )
+    sources, colours = to_colours(sources).reshape(shifts.shape), to_colours(tones.reshape(shifts.shape) + shifts)
+    graininess = np.zeros(scene.shape, np.float32)
+    return Plan(pieces, labels.reshape(scene.shape), sources, colours, contrast.reshape(scene.shape), graininess)
 
 
 def _wanted_shifts(quilt: Quilt, fabrics: Ints) -> Floats:  # [N] -> [N, 3]

@@ -9,13 +9,14 @@ import numpy as np
 from world360.native.arrays import Floats
 
 LONGITUDE, DEPRESSION, SCALE, WIDTH, TURN = range(5)
+HIGHEST_UPRIGHT = 55.0  # degrees of latitude; nearer a pole, upright pieces would meet like slices of a pie
 
 
 def upright(longitude: float, depression: float, poses: Floats) -> Floats:  # [P, 5] -> [P, 3, 3]
     """Pieces that keep verticals vertical. The turn shows a wall from another side."""
     zoom = np.zeros((len(poses), 3, 3))
     zoom[:, 0, 0], zoom[:, 1, 1] = np.exp(-poses[:, SCALE] - poses[:, WIDTH]), np.exp(-poses[:, SCALE])
-    zoom[:, 1, 2] = np.tan(poses[:, DEPRESSION]) - np.tan(depression) * zoom[:, 1, 1]
+    zoom[:, 1, 2] = np.tan(np.clip(poses[:, DEPRESSION], -1.3, 1.3)) - np.tan(depression) * zoom[:, 1, 1]
     zoom[:, 2, 0], zoom[:, 2, 2] = poses[:, TURN], 1
     return _frames(poses[:, LONGITUDE], 0.0) @ zoom @ _frames(longitude, 0.0)[0].T
 

@@ -1,13 +1,13 @@
 """A patchwork in the making: the search for the best piece for one place, and its cut."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from world360.engine.generators.patch.backdrop import Backdrop, Kind
 from world360.engine.generators.patch.grid import blur, blur_within, distance_to, fractal, ramp, shrunk
-from world360.engine.generators.patch.scene import Scene
+from world360.engine.generators.patch.scene import MOST_COLUMNS, Scene
 from world360.native.arrays import Floats, Ints, Mask
 from world360.native.patch_quilt import EMPTY, FIXED, Fabric, Patchwork, cut_in, sample_cells, score_pieces
 
@@ -48,12 +48,16 @@ class Fit:
 
 
 class Quilt:
-    def __init__(self, scene: Scene, above: Backdrop, below: Backdrop, random: np.random.Generator) -> None:
+    def __init__(self, scene: Scene, usable: Mask, backdrops: Sequence[Backdrop], random: np.random.Generator) -> None:
+        """`backdrops` are those above and below, or none at all."""
         self.scene, self.cells, self.random = scene, scene.cells, random
-        self.backdrops = {ABOVE: above, BELOW: below}
+        self.backdrops = dict(enumerate(backdrops, ABOVE))
         count = scene.fixed.size
-        foreign = np.where(scene.latitudes > 0, above.foreign, below.foreign).ravel()
-        self.fabrics = [_fabric(scene.features, scene.usable, foreign), _plain(scene, above), _plain(scene, below)]
+        foreign, self.visible = np.zeros(count, np.float32), np.ones(count, bool)
+        for backdrop in backdrops:
+            foreign += (backdrop.foreign * (backdrop.side * scene.latitudes >= 0)).ravel()
+            self.visible &= backdrop.past.ravel() < 2 + 2 * scene.cell_degrees  # the rest will be painted over
+        self.fabrics = [_fabric(scene.features, usable, foreign), *(_plain(scene, backdrop) for backdrop in backdrops)]
         # Degrees past the seen band and the horizon, or from the nearest known cell if that is less.
         beyond = np.maximum(scene.latitudes - max(scene.top, 0), min(scene.bottom, 0) - scene.latitudes)
         self.beyond = np.clip(beyond, 0, scene.gaps).astype(np.float32)
@@ -73,9 +77,18 @@ class Quilt:
         self.angles = np.stack([np.arctan2(rays[:, 0], rays[:, 2]), np.arcsin(rays[:, 1])], axis=1)  # [N, 2]
         self._nodes = np.full(count, -1, np.int32)
 
+    def share_of(self, effort: int) -> int:
+        """A count of guesses, samples or pieces, less on a small panorama."""
+        return -(-effort * self.cells.width // MOST_COLUMNS)
+
+    def guesses(self, cells: Ints, effort: int) -> Floats:
+        """The longitudes and depressions of some of these cells."""
+        return self.angles[cells[self.random.integers(len(cells), size=self.share_of(effort))]]
+
     def disc(self, cell: int, radius: float) -> Ints:
-        """The cells within `radius` degrees of one."""
+        """The cells within `radius` degrees of one, and at least its nearest twenty or so."""
         rows, columns = self.scene.shape
+        radius = max(radius, 2.5 * self.scene.cell_degrees)
         row, reach = cell // columns, int(radius / self.scene.cell_degrees) + 1
         first, last = max(row - reach, 0) * columns, min(row + reach + 1, rows) * columns
         inside = self.cells.rays[first:last] @ self.cells.rays[cell] > np.cos(np.radians(radius))
@@ -90,21 +103,18 @@ class Quilt:
         near = (labels.take(filled + offsets, mode="clip") == EMPTY).any(axis=0)
         return Place(window, filled[near], window[empty])
 
-    def lay(self, place: Place, choice: Choice) -> None:
-        self.cut(self.search(place, choice))
-
     def search(self, place: Place, choice: Choice) -> Fit:
         """Score the first guesses on a few cells, then twice nudge the best of them."""
         fabric, random = self.fabrics[choice.fabric], self.random
-        match = self._some(place.match, 160)
-        samples = np.concatenate([match, self._some(place.cover, 80)])
+        match = self._some(place.match, 32 + self.share_of(112))
+        samples = np.concatenate([match, self._some(place.cover, 16 + self.share_of(48))])
         lowest, highest = np.array([-np.inf, *choice.lowest]), np.array([np.inf, *choice.highest])
         poses = np.hstack([choice.centres, random.uniform(lowest[2:], highest[2:], (len(choice.centres), 3))])
         for nudge in (1, 0.35, 0):
             pieces = choice.warp(np.clip(poses, lowest, highest, out=poses)).astype(np.float32)
             scores = score_pieces(pieces, samples, len(match), choice.tolls, self.cells, fabric, self.patchwork)
             best = np.argsort(scores)[:6]
-            nudges = nudge * _JITTER * random.standard_normal((20, len(best), 5))
+            nudges = nudge * _JITTER * random.standard_normal((self.share_of(18), len(best), 5))
             nudges[0] = 0
             poses = (poses[best] + nudges).reshape(-1, 5)
 

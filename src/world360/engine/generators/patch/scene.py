@@ -1,5 +1,7 @@
 """What the seen part looks like, cell by cell."""
 
+from functools import cached_property
+
 import cv2
 import numpy as np
 
@@ -23,7 +25,7 @@ def to_colours(tones: Floats) -> Floats:
 class Scene:
     """The input on a grid of at most 512 × 256 cells. Angles are degrees."""
 
-    def __init__(self, pixels: Image, known: Mask, exemplars: Mask) -> None:
+    def __init__(self, pixels: Image, known: Mask, exemplars: Mask | None) -> None:
         columns = min(MOST_COLUMNS, pixels.shape[1])
         self.cells = make_cells(columns)
         self.shape = (columns // 2, columns)
@@ -32,8 +34,10 @@ class Scene:
         self.longitudes = (np.arange(columns, dtype=np.float32) + 0.5) * self.cell_degrees - 180
 
         self.source = padded(pixels, known, 3 * -(-pixels.shape[1] // columns))
-        self.fixed = self._coarse(known * np.uint8(255)) > 0
-        self.seen = self._coarse(exemplars * np.uint8(255)) > 0
+        self.fixed = self._touched(known)
+        self.seen = self.fixed
+        if exemplars is not None and (real := self._touched(exemplars & known)).any():
+            self.seen = real
         self.gaps = distance_to(self.fixed) * self.cell_degrees  # from each cell to the nearest fixed one
         counts = self.seen.sum(axis=1)
         band = self.latitudes[counts >= 0.3 * counts.max()]
@@ -44,24 +48,40 @@ class Scene:
         )
 
         near = self.gaps <= 2 * self.cell_degrees
-        self.tones = to_tones(spread(self._coarse(self.source).astype(np.float32), near, wrap=True))
-        self.brightness = self.tones.mean(axis=2)
+        coarse = cv2.resize(self.source, self.shape[::-1], interpolation=cv2.INTER_AREA)
+        self.tones = to_tones(spread(coarse.astype(np.float32), near, wrap=True))
+        self.brightness = self.tones @ np.full(3, 1 / 3, np.float32)
         detail = np.abs(self.brightness - blur(self.brightness, 1))
         self.roughness = 1.2 * np.sqrt(blur_within(detail[..., None], near, 1.5)[..., 0] + 1e-4)
         self.features = np.dstack([self.tones, self.roughness])
 
-        # From -1 where lines run level, as on a foreshortened floor, to 1 where they stand upright.
+    def _touched(self, mask: Mask) -> Mask:
+        """The cells that hold any pixel of the mask."""
+        rows, columns = (np.arange(count) * len(mask) // self.shape[0] for count in self.shape)
+        ends = [*rows[1:], len(mask)]
+        lines = np.array([mask[first:last].any(axis=0) for first, last in zip(rows, ends, strict=True)])
+        return np.logical_or.reduceat(lines, columns, axis=1)
+
+    @cached_property
+    def look(self) -> Floats:  # [H, W, 4]
+        """The features, with texture blurred away."""
+        return blur_within(self.features, self.seen, 1.5)
+
+    @cached_property
+    def uprightness(self) -> Floats:  # [H, W]
+        """From -1 where lines run level, as on a foreshortened floor, to 1 where they stand upright."""
         slopes = np.dstack([cv2.Sobel(self.brightness, -1, *axis, scale=1 / 8) for axis in ((1, 0), (0, 1))])
         across, down = np.moveaxis(blur_within(np.abs(slopes), self.fixed, 2.5), -1, 0)
-        self.uprightness = (across - down) / (across + down + 0.012)
+        return (across - down) / (across + down + 0.012)
 
-        self.sun = self._find_sun()
-        self.usable = shrunk(self.seen & ~self.sun if (self.seen & ~self.sun).any() else self.seen, 1)
+    @cached_property
+    def usable(self) -> Mask:
+        """The cells that may be copied."""
+        sunless = self.seen & ~self.sun
+        return shrunk(sunless if sunless.any() else self.seen, 1)
 
-    def _coarse(self, image: np.ndarray) -> np.ndarray:
-        return cv2.resize(image, self.shape[::-1], interpolation=cv2.INTER_AREA)
-
-    def _find_sun(self) -> Mask:
+    @cached_property
+    def sun(self) -> Mask:
         """The one round, burnt-out spot above the horizon, if there is one, and its surroundings."""
         burnt = self.seen & (self.latitudes > 0) & (self.tones.min(axis=2) > to_tones(np.array(238)))
         count, spots, boxes, _ = cv2.connectedComponentsWithStats(burnt.view(np.uint8))
@@ -73,13 +93,13 @@ class Scene:
                 return distance_to(spots == spot) * self.cell_degrees < 3
         return np.zeros(self.shape, bool)
 
+    @cached_property
     def rarity(self) -> Floats:  # [H, W]
         """From 0 to 1: how unlike the rest of its row each seen cell is. The eye knows such landmarks again."""
         rows, rarity = np.flatnonzero(self.seen.any(axis=1)), np.zeros(self.shape, np.float32)
-        features = blur_within(self.features, self.seen, 1.5)
         for row in rows:
             columns = np.flatnonzero(self.seen[row])
-            own, others = features[row, columns], features[row, columns[:: -(-len(columns) // 24)]]
+            own, others = self.look[row, columns], self.look[row, columns[:: -(-len(columns) // 24)]]
             distances = np.abs(own[:, None] - others).sum(axis=2)
             rarity[row, columns] = np.sort(distances, axis=1)[:, len(others) // 3]
         return np.minimum(rarity / 1.2, 1)
