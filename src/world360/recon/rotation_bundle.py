@@ -46,6 +46,7 @@ def adjust(rotations: Floats, focal: float, links: Sequence[Link], *, fixed_foca
 
     for _ in range(12):
         terms = linearise(matches, (rotations[first].swapaxes(1, 2) @ rotations[second])[owner], focal)
+        terms = np.delete(terms, 4, axis=2)  # no zoom
         terms[~observed[owner], :, 3] = 0
         # Each link is weighed by its own scatter, so that one with parallax or blur counts for little.
         squared = np.square(terms[..., 4]).sum(axis=1) * matches.weight

@@ -31,7 +31,7 @@ def fit_travel(matches: Matches, guess: Turn, heading: Floats | None = None) -> 
 
     Given a `heading`, only those near it are tried.
     """
-    turn, best = guess, heading
+    turn, best = Turn(guess.rotation, guess.focal), heading
     for spread in (None, 0.2, 0.08, 0.03) if heading is None else (0.15, 0.04):
         headings = _HEADINGS if best is None else unit(best + spread * _NEIGHBOURS)
         across, along = _split(matches, turn, headings)  # [H, N, 4]
@@ -54,7 +54,7 @@ def fit_travel(matches: Matches, guess: Turn, heading: Floats | None = None) -> 
 
 def _split(matches: Matches, turn: Turn, headings: Floats) -> tuple[Floats, Floats]:
     """Each error and its derivatives by rotation, across the epipolar line and along it."""
-    terms = linearise(matches, turn.rotation, turn.focal)[..., [0, 1, 2, 4]]  # [N, 2, 4]
+    terms = linearise(matches, turn.rotation, turn.focal)[..., [0, 1, 2, 5]]  # [N, 2, 4]
     outwards = matches.first * headings[:, None, 2:] - turn.focal * headings[:, None, :2]  # [H, N, 2]
     x, y = unit(np.einsum("nij,hnj->hni", matches.shape, outwards)).transpose(2, 0, 1)[..., None]
     return x * terms[:, 1] - y * terms[:, 0], x * terms[:, 0] + y * terms[:, 1]

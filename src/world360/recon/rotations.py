@@ -63,57 +63,65 @@ class Matches:
 
 @dataclass(frozen=True)
 class Turn:
-    """A rotation between two pictures, and the focal length at which it aligns them."""
+    """A rotation between two pictures, and the focal lengths at which it aligns them."""
 
     rotation: Floats  # first_from_second
-    focal: float
+    focal: float  # the first picture's
+    zoom: float = 1.0  # the second picture's focal length over the first's
 
     @property
     def inverse(self) -> "Turn":
-        return Turn(self.rotation.T, self.focal)
+        return Turn(self.rotation.T, self.focal * self.zoom, 1 / self.zoom)
 
     @property
     def homography(self) -> Floats:  # first_from_second
-        scale = np.array([self.focal, self.focal, 1.0])
-        return self.rotation * scale[:, None] / scale
+        first, second = (np.array([focal, focal, 1.0]) for focal in (self.focal, self.focal * self.zoom))
+        return first[:, None] * self.rotation / second
 
     def carry(self, points: Floats) -> Floats:
         """Where points of the second picture lie in the first; very far away if they are behind it."""
-        rays = rays_through(points, self.focal) @ self.rotation.T
+        rays = rays_through(points, self.focal * self.zoom) @ self.rotation.T
         return rays[:, :2] * (self.focal / np.maximum(rays[:, 2:], 1e-6))
 
     def refocused(self, focal: float, size: Size) -> "Turn":
         """The turn that comes nearest to the same alignment with another lens."""
-        return Turn(refocus(self.rotation[None], np.array([self.focal]), focal, size)[0], focal)
+        return Turn(refocus(self.rotation, self.focal, focal, size), focal, self.zoom)
 
 
-def refocus(rotations: Floats, focals: Floats, focal: float, size: Size) -> Floats:  # [N, 3, 3], [N] -> [N, 3, 3]
-    """`Turn.refocused` for many turns."""
-    if (focals == focal).all():
-        return rotations
-    second = rays_through(spread_points(size), focal)
-    stretch = np.ones((len(focals), 1, 3))
-    stretch[:, 0, 2] = focals / focal
-    first = unit((second * stretch) @ rotations.swapaxes(1, 2) / stretch)
-    left, _, right = np.linalg.svd(first.swapaxes(1, 2) @ unit(second))
+def nearest_rotation(first: Floats, second: Floats) -> Floats:  # [..., N, 3] twice -> [..., 3, 3]
+    """The rotation that best takes the `second` directions to the `first`."""
+    left, _, right = np.linalg.svd(unit(first).swapaxes(-1, -2) @ unit(second))
+    left[..., 2] *= np.linalg.det(left @ right)[..., None]
     return left @ right
 
 
-def linearise(matches: Matches, rotation: Floats, focal: float) -> Floats:
-    """Per match, the derivatives of its error by a turn of the first camera and by log focal, then the error itself.
+def refocus(rotations: Floats, old: Floats | float, new: Floats | float, size: Size) -> Floats:  # [..., 3, 3]
+    """Rotations that align pictures under the `new` focal lengths about as these do under the `old`."""
+    if np.all(old == new):
+        return rotations
+    second = np.ones((*rotations.shape[:-2], 9, 3))
+    second[..., :2] = spread_points(size) / np.asarray(new)[..., None, None]
+    stretch = np.ones_like(second)
+    stretch[..., 2] = np.divide(old, new)[..., None]
+    return nearest_rotation((second * stretch) @ rotations.swapaxes(-1, -2) / stretch, second)
 
-    `rotation` is [3, 3], or [N, 3, 3] with one for each match. The result is [N, 2, 5], in pixels.
+
+def linearise(matches: Matches, rotation: Floats, focal: float, zoom: float = 1.0) -> Floats:
+    """Each match's error in pixels, after its derivatives by a turn of the first camera, log focal and log zoom.
+
+    `rotation` is [3, 3], or [N, 3, 3] with one for each match. The result is [N, 2, 6].
     """
-    rays = np.einsum("...ij,...j->i...", rotation, rays_through(matches.second, focal))
+    rays = np.einsum("...ij,...j->i...", rotation, rays_through(matches.second / zoom, focal))
     depth = np.maximum(rays[2], 0.05 * focal)
-    x, y = rays[:2] / depth
-    axis = rotation[..., 2].T
-    terms = np.empty((5, 2, len(x)))
+    x, y = place = rays[:2] / depth
+    axis = rotation[..., 2].T.reshape(3, -1)
+    terms = np.empty((6, 2, len(x)))
     terms[1, 1] = x * y
     terms[0, 0], terms[1, 0], terms[2, 0] = -terms[1, 1], 1 + x * x, -y
     terms[0, 1], terms[2, 1] = -1 - y * y, x
-    terms[3, 0], terms[3, 1] = x + (axis[0] - x * axis[2]) * focal / depth, y + (axis[1] - y * axis[2]) * focal / depth
-    terms[4, 0], terms[4, 1] = x - matches.first[:, 0] / focal, y - matches.first[:, 1] / focal
+    terms[4] = (axis[:2] - place * axis[2]) * (focal / depth)
+    terms[3] = terms[4] + place
+    terms[5] = place - matches.first.T / focal
     return matches.shape @ (terms.T * focal)
 
 
@@ -122,29 +130,31 @@ def _triples(count: int) -> Ints:
     return np.random.default_rng(0).integers(count, size=(24, 3))
 
 
-def fit_turn(matches: Matches, guess: Turn, focal_sigma: float) -> Turn:
-    """The turn that most matches agree on, within some degrees of `guess`. Log focal may move by about `focal_sigma`."""
-    stiffness = np.array([*[_GUESS_WEIGHT * guess.focal**2] * 3, (_NOISE / focal_sigma) ** 2])
-    terms = linearise(matches, guess.rotation, guess.focal)
+def fit_turn(matches: Matches, guess: Turn, focal_sigma: float, *, zooming: bool = False) -> Turn:
+    """The turn that most matches agree on, within some degrees of `guess`. Log focal may move by `focal_sigma`."""
+    turning = _GUESS_WEIGHT * guess.focal**2
+    stiffness = np.array([turning, turning, turning, (_NOISE / focal_sigma) ** 2, turning if zooming else 1e15])
+    damping = np.diag(stiffness)
+    terms = linearise(matches, guess.rotation, guess.focal, guess.zoom)
 
-    sampled = terms[_triples(len(matches))].reshape(-1, 6, 5)
+    sampled = terms[_triples(len(matches))].reshape(-1, 6, 6)
     normal = sampled.swapaxes(1, 2) @ sampled
-    steps = np.ones((len(sampled) + 1, 5))  # the last hypothesis is the guess itself
-    steps[:-1, :4] = np.linalg.solve(normal[:, :4, :4] + np.diag(stiffness), -normal[:, :4, 4:])[..., 0]
-    steps[-1, :4] = 0
-    squared = np.square(terms.reshape(-1, 5) @ steps.T).reshape(len(matches), 2, -1).sum(axis=1)
-    best = steps[np.minimum(squared, TOLERANCE**2).sum(axis=0).argmin()]
+    steps = np.ones((len(sampled) + 1, 6))  # the last hypothesis is the guess itself
+    steps[:-1, :5] = np.linalg.solve(normal[:, :5, :5] + damping, -normal[:, :5, 5:])[..., 0]
+    steps[-1, :5] = 0
+    squared = np.square(terms.reshape(-1, 6) @ steps.T).reshape(len(matches), 2, -1).sum(axis=1)
+    step = steps[np.minimum(squared, TOLERANCE**2).sum(axis=0).argmin()]
 
-    moved, step = np.zeros(4), best
-    turn = guess
-    for relinearise in (True, False):
+    turn, moved = guess, np.zeros(5)
+    for _ in range(3):
         for _ in range(2):
             weights = matches.weight / np.square(1 + np.square(terms @ step).sum(axis=1) / TOLERANCE**2)
-            normal = (terms * weights[:, None, None]).reshape(-1, 5).T @ terms.reshape(-1, 5)
-            step[:4] = np.linalg.solve(normal[:4, :4] + np.diag(stiffness), -normal[:4, 4] - stiffness * moved)
-        step[3] = np.clip(step[3], -0.5, 0.5)
-        turn = Turn(rotation_from_vector(step[:3]) @ turn.rotation, turn.focal * float(np.exp(step[3])))
-        if relinearise:
-            moved, step = step[:4].copy(), np.array([0, 0, 0, 0, 1.0])
-            terms = linearise(matches, turn.rotation, turn.focal)
+            normal = (terms * weights[:, None, None]).reshape(-1, 6).T @ terms.reshape(-1, 6)
+            step[:5] = np.linalg.solve(normal[:5, :5] + damping, -normal[:5, 5] - stiffness * moved)
+        focal, zoom = np.exp(step[3:5].clip(-0.5, 0.5)).tolist()
+        turn = Turn(rotation_from_vector(step[:3]) @ turn.rotation, turn.focal * focal, turn.zoom * zoom**zooming)
+        if np.abs(step[:5]).max() < 0.01:  # small enough to be linear
+            break
+        moved, step = moved + step[:5], np.eye(6)[5]
+        terms = linearise(matches, turn.rotation, turn.focal, turn.zoom)
     return turn

@@ -30,7 +30,7 @@ def flow(source: Image, target: Image, points: Floats, guess: Floats, levels: in
     return found.reshape(-1, 2) + 0.5, np.where(status.ravel(), difference.ravel(), np.inf)
 
 
-def inside(points: Floats, picture: Image, margin: float) -> Mask:
+def inside(points: Floats, picture: Image, margin: Floats | float) -> Mask:
     return ((points >= margin) & (points <= np.subtract(picture.shape[1::-1], margin))).all(axis=-1)
 
 

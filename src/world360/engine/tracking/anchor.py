@@ -1,15 +1,20 @@
 """A kept picture that later frames are measured against, and the ways of finding a frame from it."""
 
-from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Literal
 
 import cv2
 import numpy as np
 
-from world360.native.arrays import Floats, Image, Ints, Mask, Size
+from world360.engine.tracking.sighting import FEWEST, Sighting, explain
+from world360.native.arrays import Floats, Image, Size
 from world360.recon.rotation_travel import fit_travel
-from world360.recon.rotations import TOLERANCE, Matches, Turn, fit_turn, rays_through, rotation_from_vector, unit
+from world360.recon.rotations import (
+    Matches,
+    Turn,
+    nearest_rotation,
+    rays_through,
+    rotation_from_vector,
+)
 from world360.recon.tracks import WINDOW, flow, inside
 
 _BLOCK = 4  # pixels between candidate features
@@ -17,26 +22,11 @@ _CELL = 6  # blocks along a cell's side; each cell gives one feature
 _QUICK = 64  # features followed into an ordinary frame
 _FAINT = 2.0  # the least mean squared gradient of a feature, in `detail`
 _CRISP = 30.0  # the mean squared gradient at which a feature has half its full weight
-FEWEST = 8  # matches that fix a turn
-
-Motion = Literal["fixed", "rotating", "travelling"]
 
 
 def detail(grey: Image) -> Image:
     """A picture without its slow changes of brightness, so that exposure and vignetting do not move features."""
     return cv2.addWeighted(grey, 2, cv2.blur(grey, (21, 21)), -2, 128)
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """How a frame lies to an anchor."""
-
-    turn: Turn  # anchor_from_frame
-    motion: Motion
-    matches: Matches  # those that the motion explains
-    support: float  # their share of the anchor's features that should be in view
-    heading: Floats | None = None  # of a travelling camera, in the anchor's axes
-    parallax: Floats | None = None  # [F, 2]: how far each of the anchor's features has strayed from the turn
 
 
 class Anchor:
@@ -45,12 +35,17 @@ class Anchor:
         self.size: Size = grey.shape[1], grey.shape[0]
         self._centre = np.array(self.size) / 2
         self._detail = detail(grey)
-        self._points, tensors, self._contrast, self._quick = _find_features(self._detail)
+        self._points, tensors, self._contrast = _find_features(self._detail)
         strengths, directions = np.linalg.eigh(tensors)  # ascending
         certainty = np.maximum(strengths - 0.03 * strengths[:, 1:] - _FAINT / 4, 1e-3)
         certainty /= certainty + 0.2 * strengths[:, 1:]
         self._shape = np.sqrt(certainty / certainty[:, 1:])[..., None] * directions.swapaxes(1, 2)
         self._weight = strengths[:, 1] / (strengths[:, 1] + _CRISP)
+
+    @property
+    def quick_points(self) -> Floats:
+        """The first features, which are followed into every frame."""
+        return self._points[:_QUICK]
 
     @property
     def feature_count(self) -> int:
@@ -60,8 +55,10 @@ class Anchor:
         self, grey: Image, guess: Turn, focal_sigma: float, last: Sighting | None = None, *, quick: bool = False
     ) -> Sighting | None:
         """Find a frame that is within some pixels of `guess`. `last` is how the frame before it lay to this anchor."""
-        chosen = self._quick if quick else np.arange(self.feature_count)
-        strayed = np.zeros_like(self._points) if last is None or last.parallax is None else last.parallax
+        chosen = np.arange(len(self.quick_points if quick else self._points))
+        strayed = np.zeros_like(self._points)
+        if last is not None and last.features is not None:
+            strayed[last.features] = last.parallax
         expected = self._points[chosen] + strayed[chosen]
         in_view = inside(guess.inverse.carry(expected - self._centre) + self._centre, grey, WINDOW / 2)
         chosen, expected = chosen[in_view], expected[in_view]
@@ -74,16 +71,9 @@ class Anchor:
             return None
         first, second = self._points[followed] - self._centre, guess.inverse.carry(found[alike] - self._centre)
         matches = Matches(first, second, self._shape[followed], self._weight[followed])
-        turn, motion, explained, heading = _explain(matches, guess, focal_sigma, last, self.size)
-        if explained.sum() < max(FEWEST, 0.15 * len(chosen)):
-            return None
-        parallax = None
-        if explained.mean() < 0.9 or motion == "travelling":
-            parallax = np.zeros_like(self._points)
-            parallax[followed] = (
-                np.linalg.pinv(matches.shape, 0.3) @ matches.shape @ (turn.carry(second) - first)[..., None]
-            )[..., 0]
-        return Sighting(turn, motion, matches[explained], explained.sum() / len(chosen), heading, parallax)
+        sighting = explain(matches, guess, focal_sigma, last, self.size)
+        sighting.features, sighting.expected = followed, len(chosen)
+        return sighting if sighting.explained.sum() >= FEWEST and sighting.support > 0.15 else None
 
     def shifted(self, grey: Image, guess: Turn) -> Turn:
         """`guess`, corrected by the shift that best aligns the two pictures."""
@@ -94,7 +84,7 @@ class Anchor:
         )
         (right, down), _ = cv2.phaseCorrelate(second, first, _window(size))
         nudge = np.arctan(np.nan_to_num([-down, right, 0]) * 3 / guess.focal)
-        return Turn(rotation_from_vector(nudge) @ guess.rotation, guess.focal)
+        return Turn(rotation_from_vector(nudge) @ guess.rotation, guess.focal, guess.zoom)
 
     def recognise(self, other: "Anchor", focal: float, focal_sigma: float) -> Sighting | None:
         """Find another picture with no guess, by descriptors."""
@@ -119,7 +109,7 @@ class Anchor:
         travel = fit_travel(matches, _nearest_turn(matches, focal))
         if travel.explained.sum() < 2 * FEWEST:
             return None
-        return Sighting(travel.turn, "travelling", matches[travel.explained], travel.explained.mean(), travel.heading)
+        return Sighting(travel.turn, "travelling", matches, travel.explained, len(matches), travel.heading)
 
     @cached_property
     def _descriptors(self) -> tuple[Floats, Image]:
@@ -143,13 +133,11 @@ def _window(size: Size) -> Floats:
 
 
 def _nearest_turn(matches: Matches, focal: float) -> Turn:
-    first, second = (unit(rays_through(points, focal)) for points in (matches.first, matches.second))
-    left, _, right = np.linalg.svd(first.T @ second)
-    return Turn(left @ np.diag([1, 1, np.linalg.det(left @ right)]) @ right, focal)
+    return Turn(nearest_rotation(rays_through(matches.first, focal), rays_through(matches.second, focal)), focal)
 
 
-def _find_features(picture: Image) -> tuple[Floats, Floats, Floats, Ints]:
-    """The best corner, or else edge, of each cell: points, structure tensors, contrasts, and an even few of them."""
+def _find_features(picture: Image) -> tuple[Floats, Floats, Floats]:
+    """The best corner, or else edge, of each cell: points, structure tensors and contrasts. An even few come first."""
     rows, columns = picture.shape[0] // _BLOCK, picture.shape[1] // _BLOCK
     picture = picture[: rows * _BLOCK, : columns * _BLOCK]
     dx, dy = (cv2.Sobel(picture, cv2.CV_32F, x, 1 - x, scale=1 / 8) for x in (1, 0))
@@ -169,31 +157,7 @@ def _find_features(picture: Image) -> tuple[Floats, Floats, Floats, Ints]:
 
     strongest = np.argsort(-score[y, x])
     leaders = np.unique((cell_y // 2 * columns + cell_x // 2)[strongest], return_index=True)[1]
-    quick = np.concatenate([strongest[np.sort(leaders)], np.delete(strongest, leaders)])[:_QUICK]
+    order = np.concatenate([strongest[np.sort(leaders)], np.delete(strongest, leaders)])
+    y, x = y[order], x[order]
     tensors = np.stack([xx[y, x], xy[y, x], xy[y, x], yy[y, x]], axis=1).reshape(-1, 2, 2).astype(float)
-    return (np.column_stack([x, y]) + 0.5) * _BLOCK, tensors, contrast[y, x], quick
-
-
-def _explain(
-    matches: Matches, guess: Turn, focal_sigma: float, last: Sighting | None, size: Size
-) -> tuple[Turn, Motion, Mask, Floats | None]:
-    """The simplest motion that accounts for the matches, which of them it explains, and its heading."""
-    drift = matches.errors(matches.second)
-    unmoved, rest = drift < TOLERANCE, Turn(np.eye(3), guess.focal)
-    if np.mean(drift < 0.25) > 0.8:
-        return rest, "fixed", unmoved, None
-    turn = fit_turn(matches, guess, focal_sigma)
-    explained = matches.errors(turn.carry(matches.second)) < TOLERANCE
-    motion: Motion = "rotating"
-    # A large thing that moves may own most of the features, but seldom the picture's rim.
-    rim = (np.abs(matches.first) > 0.3 * np.array(size)).any(axis=1)
-    if last is not None and last.motion == "fixed" and unmoved[rim].sum() > 0.4 * rim.sum():
-        barely = np.median(np.linalg.norm(turn.carry(matches.second) - matches.second, axis=1)) < 0.25
-        if barely or (unmoved & ~explained).sum() > 0.3 * (explained & ~unmoved).sum() + 1:
-            return rest, "fixed", unmoved, None
-    heading = last.heading if last is not None else None
-    if explained.mean() < (0.65 if heading is None else 0.9):
-        travel = fit_travel(matches, guess if heading is not None else Turn(turn.rotation, turn.focal), heading)
-        if travel.explained.sum() > (1.35 if heading is None else 1.1) * explained.sum():
-            return travel.turn, "travelling", travel.explained, travel.heading
-    return turn, motion, explained, None
+    return (np.column_stack([x, y]) + 0.5) * _BLOCK, tensors, contrast[y, x]

@@ -1,8 +1,7 @@
 """What a kept frame shows of the vertical, worked out only if it is asked for."""
 
 import math
-
-import numpy as np
+from functools import cached_property
 
 from world360.engine.media.source import SourceFrame
 from world360.native.arrays import Floats, Image, Size
@@ -25,17 +24,9 @@ def working_size(size: Size, pixels: int) -> Size:
 class Clues:
     def __init__(self, frame: SourceFrame, grey: Image, *, sharp: bool = False) -> None:
         self._width = grey.shape[1]
-        self._grey: Image | None = frame.grey(working_size(frame.size, _SHARP_PIXELS)) if sharp else grey
-        self._segments: Floats = np.empty((0, 2, 2))
+        self._grey = frame.grey(working_size(frame.size, _SHARP_PIXELS)) if sharp else grey
 
-    @property
+    @cached_property
     def segments(self) -> Floats:
         """In the pixels of `grey`, from its centre."""
-        self.settle(wanted=True)
-        return self._segments
-
-    def settle(self, *, wanted: bool) -> None:
-        """Let go of the pixels."""
-        if wanted and self._grey is not None:
-            self._segments = find_segments(self._grey, 300) * (self._width / self._grey.shape[1])
-        self._grey = None
+        return find_segments(self._grey, 300) * (self._width / self._grey.shape[1])

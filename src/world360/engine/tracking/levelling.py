@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from world360.engine.tracking.leg import Leg
+from world360.engine.tracking.atlas import Atlas
 from world360.native.arrays import Floats
 from world360.recon.gravity import Level, Sight, Upright, find_upright
 from world360.recon.rotations import unit
@@ -15,13 +15,16 @@ _PITCH = math.radians(15)
 _WOBBLE = math.radians(3)  # how far a pan strays from its own axis
 _SLOPE = math.radians(4)  # of a camera's path
 _DRIFT = math.radians(1)  # of the vertical over one leg
+_MOST_SIGHTS = 8
 _SURE = math.radians(2)
 
 
-def upright_of(leg: Leg, focal_sigma: float = 0.0, carried: Floats | None = None) -> Upright:
+def upright_of(atlas: Atlas, focal_sigma: float = 0.0, carried: Floats | None = None) -> Upright:
     """`carried` is down in the leg's axes, according to the leg before."""
-    sights = [Sight(station.rotation, station.clues.segments) for station in leg.telling_stations()]
-    rotations = np.array([station.rotation for station in leg.stations])
+    count = min(-(-len(atlas.stations) // 2), _MOST_SIGHTS)
+    telling = [atlas.stations[i] for i in np.linspace(0, len(atlas.stations) - 1, count).round().astype(int)]
+    sights = [Sight(station.rotation, station.clues.segments / station.zoom) for station in telling]
+    rotations = atlas.rotations
     rights, aheads = rotations[..., 0], rotations[..., 2]
     swing = aheads - aheads.mean(axis=0)
     independent = 1 + 3 * float(np.linalg.norm(swing, axis=1).mean())
@@ -31,12 +34,12 @@ def upright_of(leg: Leg, focal_sigma: float = 0.0, carried: Floats | None = None
         Level(swing, _WOBBLE, independent),
         Level(rights - rights.mean(axis=0), _WOBBLE, independent),
     ]
-    headings = [station.rotation @ station.heading for station in leg.stations if station.heading is not None]
+    headings = [station.rotation @ station.heading for station in atlas.stations if station.heading is not None]
     if len(headings) > 2:
         levels.append(Level(np.array(headings), _SLOPE, 2))
     if carried is not None:
         levels.append(Level(np.linalg.svd(unit(carried)[None])[2][1:], _DRIFT, 2))
-    return find_upright(sights, levels, leg.focal, focal_sigma)
+    return find_upright(sights, levels, atlas.focal, focal_sigma)
 
 
 def gravity_finding(upright: Upright) -> Finding:

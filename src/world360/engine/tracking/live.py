@@ -1,26 +1,28 @@
 """Tracking in one pass, for streams: each frame's camera comes from that frame and those before it."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 
 import numpy as np
 
 from world360.engine.media.source import SourceFrame
-from world360.engine.tracking.leg import USABLE_LENS, Leg
+from world360.engine.tracking.atlas import USABLE_LENS
+from world360.engine.tracking.leg import Event
+from world360.engine.tracking.lens import LensHints
 from world360.engine.tracking.levelling import gravity_finding, upright_of
-from world360.engine.tracking.tracker import Tracker, motion_finding
+from world360.engine.tracking.shot import Movement, Shot
+from world360.engine.tracking.tracker import Cameras
 from world360.native.arrays import Floats, Size
-from world360.native.camera import Camera, angles_from_rotation, focal_from_fov, rotation_from_angles
+from world360.native.camera import Camera, focal_from_fov, fov_from_focal
 from world360.recon.gravity import levelling
 from world360.recon.rotations import rotation_from_vector, vector_from_rotation
 from world360.report import Report
 
 _HELD_BACK = 16  # frames that settle the lens and gravity before the first is given out
-_EASE_TURN = math.radians(0.04)  # the most that a better estimate may move the picture by, each frame
+_EASE_TURN = math.radians(0.04)  # a frame; better estimates move the picture by this, plus a share of what is left
 _EASE_FOV = 0.08  # degrees a frame
-
-Tracked = tuple[SourceFrame, Camera, bool, bool]
+_EASE_SHARE = 0.02
 
 
 def track_live(
@@ -29,79 +31,90 @@ def track_live(
     report: Report,
     fov_x: float | None = None,
     exif_fov_x: float | None = None,
-) -> Iterator[Tracked]:
-    """Each frame, its camera, whether it is a keyframe, and whether it starts a new shot. Memory is bounded."""
-    tracker = Tracker(size, fov_x, exif_fov_x)
-    frames = iter(frames)
-    held = [(frame, tracker.add(frame)) for _, frame in zip(range(_HELD_BACK), frames, strict=False)]
-    cameras = tracker.solve(report)
-    for index, (frame, is_key) in enumerate(held):
-        yield frame, cameras[index], is_key, index in tracker.cuts
-    if len(held) < _HELD_BACK:
-        return
-    held.clear()
-    shot = _LiveShot(tracker, report, cameras[-1])
-    for frame in frames:
-        is_key = tracker.add(frame)
-        is_cut = len(tracker.shots) > 1
-        if is_cut:
+) -> Iterator[tuple[SourceFrame, Camera, bool, bool]]:
+    """Each frame, its camera, whether it is a keyframe, and whether it follows a cut. Memory is bounded.
+
+    Cameras stay at the origin.
+    """
+    hints, remaining = LensHints(size, fov_x, exif_fov_x), iter(frames)
+    first, wanted = next(remaining, None), _HELD_BACK
+    while first is not None:
+        shot, held, first = Shot(first, hints, path=False), [(first, True)], None
+        while len(held) < wanted and (frame := next(remaining, None)) is not None:
+            event = shot.add(frame)
+            if event is Event.CUT:
+                first = frame
+                break
+            held.append((frame, event is Event.KEYFRAME))
+        cameras = Cameras(size, *shot.solve(report))
+        for index, (frame, is_key) in enumerate(held):
+            yield frame, cameras[index], is_key, index == 0 and frame.index > 0
+        held.clear()
+        if first is None:
+            follower = _Follower(shot, hints, report, cameras[-1])
+            for frame in remaining:
+                event = shot.add(frame)
+                if event is Event.CUT:
+                    first = frame
+                    break
+                yield frame, follower.camera(event is Event.KEYFRAME), event is Event.KEYFRAME, False
+        if first is not None:
             report.note("The video cuts to other shots; each is tracked and levelled alone.")
-            tracker.cuts.clear()
-            shot = _LiveShot(tracker, report)
-        yield frame, shot.camera(is_key), is_key, is_cut
+            wanted = 1  # a stream must not stall
 
 
-class _LiveShot:
-    """Follows the tracker's best estimate of its newest shot, easing towards it whenever it changes."""
+class _Follower:
+    """Follows the best estimate of a running shot, easing towards it whenever it changes."""
 
-    def __init__(self, tracker: Tracker, report: Report, shown: Camera | None = None) -> None:
-        del tracker.shots[:-1], tracker.shots[0][:-1]
-        self._hints, self._legs, self._report = tracker.hints, tracker.shots[0], report
-        self._leg: Leg = self._legs[0]
-        self._motions: Counter = Counter()
-        self._lens, self._lens_sigma = self._hints.choose([self._leg], report), self._leg.focal_sigma
+    def __init__(self, shot: Shot, hints: LensHints, report: Report, shown: Camera) -> None:
+        del shot.legs[:-1]
+        self._legs, self._leg, self._hints, self._report = shot.legs, shot.legs[0], hints, report
+        self._shown, self._zoom = shown, self._leg.zoom
+        self._fov_x = self._shown_fov_x = _zoomed(shown.fov_x, 1 / self._zoom)
+        self._lens_sigma = self._leg.atlas.focal_sigma
+        self._world_from_leg = shown.rotation @ self._leg.rotation.T
         self._carried: Floats | None = None
-        self._world_from_leg = np.eye(3) if shown is None else shown.rotation @ self._leg.rotation.T
-        self._leg.set_focal(focal_from_fov(self._lens.fov_x, self._leg.size[0]))
-        self._level()
-        if shown is None:
-            first = self._world_from_leg
-            self._world_from_leg = rotation_from_angles(yaw=-angles_from_rotation(first)[0]) @ first
-        self._shown = shown or Camera(*self._hints.size, self._lens.fov_x, self._world_from_leg)
+        self._levelled_at = len(self._leg.atlas.stations)
+        self._movement = Movement()
 
     def camera(self, is_key: bool) -> Camera:
-        """The camera of the frame that the tracker has just taken."""
-        leg = self._leg
-        rotation = self._shown.rotation @ rotation_from_vector(leg.step)
-        if is_key or len(self._legs) > 1:
+        """The camera of the frame that the shot has just taken."""
+        rotation = self._shown.rotation @ rotation_from_vector(self._leg.step)
+        if is_key:
             self._improve()
         target = self._world_from_leg @ self._leg.rotation
         lag = vector_from_rotation(rotation @ target.T)
-        distance = float(np.linalg.norm(lag))
-        ease = _EASE_TURN + 0.02 * distance
-        rotation = rotation_from_vector(lag * (1 - ease / distance)) @ target if distance > ease else target
-        gap = self._lens.fov_x - self._shown.fov_x
-        ease = _EASE_FOV + 0.02 * abs(gap)
-        fov_x = self._shown.fov_x + math.copysign(ease, gap) if abs(gap) > ease else self._lens.fov_x
-        self._shown = Camera(*self._hints.size, fov_x, rotation)
-        self._report.findings["motion"] = motion_finding(self._motions + self._leg.motions, self._report)
+        rotation = rotation_from_vector(lag * _left(float(np.linalg.norm(lag)), _EASE_TURN)) @ target
+        lag_fov = self._shown_fov_x - self._fov_x
+        self._shown_fov_x = self._fov_x + lag_fov * _left(abs(lag_fov), _EASE_FOV)
+        self._shown = Camera(*self._hints.size, _zoomed(self._shown_fov_x, self._leg.zoom), rotation)
         return self._shown
 
     def _improve(self) -> None:
-        leg, ended = self._leg, len(self._legs) > 1
-        if leg.focal_sigma < min(USABLE_LENS, self._lens_sigma):
-            self._lens, self._lens_sigma = self._hints.choose([leg], self._report), leg.focal_sigma
-        if ended or len(leg.stations) >= 1.5 * self._levelled_at:
-            self._level()
-        if ended:
-            self._world_from_leg = self._world_from_leg @ leg.stations[-1].rotation
-            self._motions += leg.motions
+        leg, atlas, has_ended = self._leg, self._leg.atlas, len(self._legs) > 1
+        if atlas.focal_sigma < min(USABLE_LENS, self._lens_sigma):
+            lens, self._lens_sigma = self._hints.choose([atlas]), atlas.focal_sigma
+            self._fov_x = lens.fov_x
+            lens.tell(self._report)
+        if has_ended or len(atlas.stations) >= 1.5 * self._levelled_at:
+            upright = upright_of(atlas, carried=self._carried)
+            self._world_from_leg = levelling(self._world_from_leg @ upright.down) @ self._world_from_leg
+            self._levelled_at = len(atlas.stations)
+            self._report.findings["gravity"] = gravity_finding(upright)
+        movement = deepcopy(self._movement)
+        movement.count(leg)
+        self._report.findings["motion"] = movement.finding(self._report)
+        if has_ended:
             del self._legs[0]
-            self._leg, self._levelled_at = self._legs[0], 1 if self._legs[0].follows_gap else 12
-            self._carried = None if self._leg.follows_gap else self._world_from_leg[1]
+            self._leg, self._movement = self._legs[0], movement
+            self._world_from_leg = self._world_from_leg @ atlas.stations[-1].rotation
+            self._carried, self._levelled_at = (None, 1) if self._leg.follows_gap else (self._world_from_leg[1], 10)
 
-    def _level(self) -> None:
-        upright = upright_of(self._leg, carried=self._carried)
-        self._world_from_leg = levelling(self._world_from_leg @ upright.down) @ self._world_from_leg
-        self._levelled_at = len(self._leg.stations)
-        self._report.findings.update(lens=self._lens.finding, gravity=gravity_finding(upright))
+
+def _left(lag: float, ease: float) -> float:
+    """The share of a lag that is left after one more frame."""
+    return max(0.0, 1 - _EASE_SHARE - ease / lag) if lag else 0.0
+
+
+def _zoomed(fov: float, zoom: float) -> float:
+    return fov if zoom == 1 else fov_from_focal(focal_from_fov(fov, 1) * zoom, 1)
