@@ -94,6 +94,27 @@ def test_a_picture_lands_along_its_rays_with_its_inset(triple, fov_x, size, kind
     assert error(erp[inside], kind(painted(SPHERE.rays()))[inside]) <= 3
 
 
+@given(angles, st.sampled_from([(128, 64), (256, 128), (300, 150)]), st.tuples(*[st.floats(-0.5, 0.5)] * 3))
+def test_parallax_looks_at_the_point_that_each_ray_meets(triple, nearness_size, offset):
+    def nearness(rays):  # [..., 3] -> [...]
+        return 0.4 + 0.3 * rays[..., 0] * rays[..., 2] + 0.2 * rays[..., 1]
+
+    points = offset + SPHERE.rays() / nearness(SPHERE.rays())[..., None]
+    truth = KINDS["rgb"](painted(points / np.linalg.norm(points, axis=-1, keepdims=True)))
+    near = nearness(Camera(*nearness_size).rays())
+    assert error(native.shift_erp(ERP, near, offset), truth) <= 3
+
+    camera = Camera(120, 100, 80, rotation_from_angles(*triple))
+    region = native.view_region(camera, SPHERE.size, 20)
+    block, inset = native.perspective_to_erp(
+        painted_image(camera), camera.rotation, 80, SPHERE.size, region, near, offset
+    )
+    assert inset.max() > 0.9
+    for where, columns in region.pieces(SPHERE.width):
+        inside = inset[:, columns] > 0.2
+        assert error(block[:, columns][inside], truth[where][inside]) <= 3
+
+
 def test_edge_colours_carry_on_outside_the_picture():
     picture = np.zeros((40, 60, 3), np.uint8)
     picture[:, 30:] = 200
@@ -260,6 +281,8 @@ def test_cube_edges_leave_no_mark(kind):
         (lambda: native.erp_to_perspective(ERP, LEVEL, 180, (4, 4)), "fov_x"),
         (lambda: native.perspective_to_erp(ERP, LEVEL, np.nan, (8, 4)), "fov_x"),
         (lambda: native.perspective_to_erp(ERP, LEVEL, 60, (8, 4), Region(2, 0, 3, 8)), "within a 8×4"),
+        (lambda: native.shift_erp(ERP, np.full((2, 4), np.nan), (0, 0, 1)), "must be finite"),
+        (lambda: native.perspective_to_erp(ERP, LEVEL, 60, (8, 4), offset=(0, 0, 1)), "nearness must be"),
         (lambda: native.cube_to_erp(np.zeros((5, 4, 4, 3), np.uint8), (8, 4)), "six squares"),
         (lambda: native.FixedView(Camera(4, 4, 60), (64, 32))(ERP), "made for"),
     ],

@@ -12,4 +12,5 @@ from .remap import erp_to_perspective as erp_to_perspective
 from .remap import perspective_to_erp as perspective_to_erp
 from .remap import resize_erp as resize_erp
 from .remap import rotate_erp as rotate_erp
+from .remap import shift_erp as shift_erp
 from .splats import Splats as Splats

@@ -50,3 +50,13 @@ def checked_region(region: Region, erp_size: Size) -> Region:
     if not (whole and 0 <= top < top + rows <= height and 0 <= left < width and 0 < columns <= width):
         raise InputError(f"{region} must be whole pixels, not empty, and within a {width}×{height} panorama")
     return Region(*map(int, region))
+
+
+def checked_parallax(nearness: Any, offset: Any) -> tuple[Floats, Floats]:  # -> [H, W, 1], [3]
+    nearness, offset = np.asarray(nearness, np.float32), np.asarray(offset, np.float64)
+    if nearness.ndim != 2 or offset.shape != (3,):
+        raise InputError(f"nearness must be [H, W] and offset [3], not {nearness.shape} and {offset.shape}")
+    nearness = checked_image(nearness, "nearness")
+    if not (np.abs(nearness).max() < 1e9 and np.abs(offset).max() < 1e9):  # their product is squared in float32
+        raise InputError("nearness and offset must be finite and below 1e9; the sky's nearness is 0")
+    return nearness, offset

@@ -10,7 +10,14 @@ import numpy as np
 
 from world360.native.arrays import Floats, Size
 from world360.native.camera import Camera, focal_from_fov
-from world360.native.checks import checked_fov, checked_image, checked_region, checked_rotation, checked_size
+from world360.native.checks import (
+    checked_fov,
+    checked_image,
+    checked_parallax,
+    checked_region,
+    checked_rotation,
+    checked_size,
+)
 from world360.native.region import Region, view_region
 from world360.native.resize import resize
 from world360.native.warp import BORDER, FROM_ERP, FROM_PICTURE, warp
@@ -33,25 +40,44 @@ def rotate_erp(erp: np.ndarray, source_from_target: Floats, size: Size | None = 
     return like(erp, warp(limit_density(source, max(target.focal, target.height / math.pi)), FROM_ERP, target))
 
 
+def shift_erp(erp: np.ndarray, nearness: Floats, offset: Floats, size: Size | None = None) -> np.ndarray:
+    """The panorama as seen from a centre that lies `offset` away from its own.
+
+    `nearness` is a panorama of any size, seen from the new centre: 1 / distance along each ray, and 0 for the sky.
+    """
+    source = checked_image(erp, "erp")
+    target = Camera(*checked_size((source.shape[1], source.shape[0]) if size is None else size))
+    parallax = checked_parallax(nearness, offset)
+    return like(erp, warp(limit_density(source, target.focal), FROM_ERP, target, parallax=parallax))
+
+
 def resize_erp(erp: np.ndarray, size: Size) -> np.ndarray:
     """Resize a panorama with no step at its seam."""
     return like(erp, resize(checked_image(erp, "erp"), checked_size(size), wrap=True))
 
 
 def perspective_to_erp(
-    image: np.ndarray, world_from_camera: Floats, fov_x: float, size: Size, region: Region | None = None
+    image: np.ndarray,
+    world_from_camera: Floats,
+    fov_x: float,
+    size: Size,
+    region: Region | None = None,
+    nearness: Floats | None = None,
+    offset: Floats | None = None,
 ) -> tuple[np.ndarray, Floats]:
     """Lay a pinhole's picture on a panorama of `size`, or on just a region of it. Edge colours carry on outside.
 
     Also returns the inset, float32 [H, W]: the signed distance to the picture's nearest edge, in halves of its
     shorter side. It is 1 at the centre, 0 on the edge, and -1 far outside and behind the camera.
+    `nearness` and `offset`, as in `shift_erp`, put the panorama's centre away from the camera's.
     """
     picture = checked_image(image, "image")
     target = Camera(*checked_size(size), rotation=checked_rotation(world_from_camera, "world_from_camera").T)
     region = Region(0, 0, target.height, target.width) if region is None else checked_region(region, target.size)
     source, focal = _shrink_picture(picture, focal_from_fov(checked_fov(fov_x), picture.shape[1]), target.focal)
     inset = np.empty((region.height, region.width), np.float32)
-    return like(image, warp(source, FROM_PICTURE, target, region, focal, inset)), inset
+    parallax = None if nearness is None and offset is None else checked_parallax(nearness, offset)
+    return like(image, warp(source, FROM_PICTURE, target, region, focal, inset, parallax)), inset
 
 
 def _shrink_picture(picture: np.ndarray, focal: float, target_focal: float) -> tuple[np.ndarray, tuple[float, float]]:
