@@ -13,7 +13,7 @@ from world360.recon.colmap_model import Rig, build_model, with_pose
 from world360.recon.rig import Observations, Piece, Sighting, Structure, triangulate
 
 _LEAST_ANGLE = math.radians(1.0)  # between the rays of a point; this also leaves out whatever rides with the camera
-_FEWEST_POINTS = 15
+_FEWEST_POINTS, _POINTS_TO_LOCATE = 15, 400
 _FIRST_TOLERANCE = 3.0  # pixels
 
 
@@ -91,14 +91,15 @@ class _Mapper:
     def locate(self, sighting: Sighting) -> Camera | None:
         """The pose of a frame among the points placed so far."""
         points = self._points[np.searchsorted(self._tracks, sighting.tracks)]
-        placed = np.isfinite(points[:, 0])
-        if placed.sum() < _FEWEST_POINTS:
+        placed = np.flatnonzero(np.isfinite(points[:, 0]))
+        if len(placed) < _FEWEST_POINTS:
             return None
+        placed = placed[:: 1 + len(placed) // _POINTS_TO_LOCATE]
         faces, pixels = self._rig.project(sighting.rays[placed])
         found = pycolmap.estimate_and_refine_generalized_absolute_pose(
             pixels, points[placed], faces, self._rig.faces_from_rig, self._rig.lenses, _ransac(_FIRST_TOLERANCE)
         )
-        if not found or found["num_inliers"] < max(_FEWEST_POINTS, placed.sum() / 4):
+        if not found or found["num_inliers"] < max(_FEWEST_POINTS, len(placed) / 4):
             return None
         return with_pose(sighting.camera, found["rig_from_world"])
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from world360.native.arrays import Floats, Image, Ints, Mask
-from world360.native.camera import Camera
+from world360.native.camera import Camera, rotation_from_angles
 from world360.native.remap import rotate_erp
 from world360.recon.rig import Sighting
 from world360.recon.tracks import find_corners, follow
@@ -76,12 +75,17 @@ class _Tracker:
         return len(self._last.ids) >= _FEWEST_TRACKS
 
     def restart(self, grey: Image, real: Mask | None) -> Sighting:
-        frame = _Tracked(grey, np.eye(3), np.empty(0, int), np.empty((0, 2)))
+        frame = _Tracked(_evened(grey), np.eye(3), np.empty(0, int), np.empty((0, 2)))
         return replace(self._add_keyframe(frame, grey, real, np.eye(3)), is_cut=True)
 
     def advance(self, grey: Image, real: Mask | None) -> Sighting | None:
         """None, with nothing changed, if too few tracks can be followed into this frame."""
-        frame = self._followed(grey)
+        evened, attempts = _evened(grey), []
+        for guess in _likely_rotations(self._last, evened):
+            attempts.append(self._followed(evened, guess))
+            if len(attempts[-1].ids) > len(self._last.ids) / 3:
+                break
+        frame = max(attempts, key=lambda attempt: len(attempt.ids))
         if len(frame.ids) < max(_FEWEST_TRACKS, 0.1 * len(self._last.ids)):
             return None
         rotation, parallax = _turn(self._key_rays[np.searchsorted(self._key.ids, frame.ids)], frame.rays)
@@ -95,16 +99,16 @@ class _Tracker:
         )
         return Sighting(frame.ids[some].copy(), frame.rays[some].astype(np.float32), camera)
 
-    def _followed(self, grey: Image) -> _Tracked:
+    def _followed(self, grey: Image, guess: Floats) -> _Tracked:
         """Coarse dense flow finds the turn and a guess for each track; Lucas-Kanade then makes it exact."""
         last, sphere = self._last, self._last.sphere
         small = Camera(min(_FLOW_WIDTH, sphere.width), min(_FLOW_WIDTH, sphere.width) // 2)
         before, after = _shrunk(last.steadied, small.width), _shrunk(grey, small.width)
-        after, margin = rotate_erp(after, last.steadied_from_camera.T), small.width // 8
+        after, margin = rotate_erp(after, guess.T), small.width // 8
         flow = self._flow.calc(_wrapped(before, margin), _wrapped(after, margin), None)
         starts = last.points * (small.width / sphere.width)
         ends = starts + flow[starts[:, 1].astype(int), starts[:, 0].astype(int) + margin]
-        guesses = small.rays(ends) @ last.steadied_from_camera
+        guesses = small.rays(ends) @ guess
         rotation, _ = _turn(small.rays(starts), guesses)
 
         steadied, margin = rotate_erp(grey, rotation.T), sphere.width // 32
@@ -154,6 +158,23 @@ def _shrunk(grey: Image, width: int) -> Image:
     return cv2.resize(grey, (width, width // 2), interpolation=cv2.INTER_AREA)
 
 
+def _evened(grey: Image) -> Image:
+    """Divided by the brightness around, so that a change of exposure is not taken for motion."""
+    around = cv2.blur(_wrapped(_shrunk(grey, 64), 2), (5, 5))[:, 2:-2]
+    return cv2.divide(grey, cv2.resize(cv2.add(around, 12), grey.shape[::-1]), scale=110)
+
+
+def _likely_rotations(last: _Tracked, grey: Image) -> Iterator[Floats]:
+    """The last frame's; then, as for stills from a tripod put down any way round, the yaws that look most alike."""
+    yield last.steadied_from_camera
+    before, after = (np.fft.rfft(_shrunk(panorama, 72)[6:-6]) for panorama in (last.steadied, grey))
+    likeness = np.fft.irfft((before * after.conj()).sum(axis=0))  # [72], at steps of 5°
+    for _ in range(3):
+        best = likeness.argmax()
+        yield rotation_from_angles(5.0 * best)
+        likeness[(best + np.arange(-6, 7)) % 72] = -np.inf
+
+
 def _wrapped(grey: Image, margin: int) -> Image:
     return cv2.copyMakeBorder(grey, 0, 0, margin, margin, cv2.BORDER_WRAP)
 
@@ -162,7 +183,8 @@ def _turn(before: Floats, after: Floats) -> tuple[Floats, Floats]:
     """The rotation that best takes the rays `after` to those `before`, and the angle left over at each."""
     weights = np.ones(len(before))
     for _ in range(6):
-        rotation = Rotation.align_vectors(before, after, weights)[0].as_matrix()
+        u, _, vt = np.linalg.svd((before.T * weights) @ after)
+        rotation = u * (1, 1, np.linalg.det(u @ vt)) @ vt
         left = np.linalg.norm(before - after @ rotation.T, axis=1)
         weights = 1 / (1 + (left / (2 * np.median(left) + 1e-9)) ** 2)
     return rotation, left

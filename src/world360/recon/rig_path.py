@@ -112,6 +112,7 @@ class _Tracer:
             except ColmapError as error:
                 trouble = str(error)
 
+        registered = {index for piece in pieces for index in piece.frames}
         starting, placed = {piece.frames[0]: piece for piece in pieces}, {}
         for index, sighting in enumerate(stretch):
             position = cameras[-1].position if cameras else np.zeros(3)
@@ -128,9 +129,11 @@ class _Tracer:
             if first + index < len(cameras):
                 continue
             cameras.append(camera)
-            if index in placed:
+            if index in registered:
                 self.shot.registered += 1
-            elif index + 1 < len(stretch) and sighting.is_cut and stretch[index + 1].is_cut:
+            elif index in placed:
+                self.shot.troubles["blurred or covered, so their poses are interpolated"] += 1
+            elif sighting.is_cut and all(later.is_cut for later in stretch[index + 1 : index + 2]) and len(stretch) > 1:
                 self.shot.troubles["blank, blurred, or too unlike the next frame to track"] += 1
             elif has_moved:
                 self.shot.troubles[trouble] += 1

@@ -16,7 +16,7 @@ from world360.native.camera import Camera
 from world360.native.parallel import kernel, run_parallel
 from world360.native.remap import rotate_erp
 from world360.recon.rig import Structure
-from world360.recon.stereo_fill import confirmed, filled
+from world360.recon.stereo_fill import agreed, confirmed, filled, with_sky
 from world360.report import Progress
 
 _BASELINES = (0.06, 0.15, 0.33)  # as shares of the reach, on each side
@@ -32,23 +32,30 @@ def measure_depths(
 ) -> list[Floats]:
     """Distance along the ray, at their own size, for the `wanted` ones of the structure's panoramas; inf for sky.
 
-    `ignored` marks, at any size, what is not part of the scene in each.
+    `ignored` marks, at any size, what is not part of the scene in each. Panoramas in colour must be level.
     """
     cameras, slip = structure.cameras, float(np.median(structure.errors)) / 2  # neighbours miss by less than all do
     greys = [cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if image.ndim == 3 else image for image in panoramas]
-    measured = []
+    measured, errors = [], []
     for index in wanted:
         nearest, reach = np.percentile(structure.distances_from(index), [2, 25])
         others = [(greys[other], cameras[other]) for other in _partners(cameras, index, reach)]
         nearness, error = _measure_nearness(greys[index], cameras[index], others, 0.7 * nearest, slip)
         nearness[cv2.resize(ignored[index].view(np.uint8), nearness.shape[::-1]) > 0] = np.nan
-        measured.append((nearness, error, cameras[index]))
+        measured.append(nearness)
+        errors.append(error)
         progress("Depth", len(measured), len(wanted))
 
-    depths = []
+    def neighbours(maps: Sequence[Floats], k: int, reach: int) -> list[tuple[Floats, Camera]]:
+        return [(maps[j], cameras[wanted[j]]) for j in range(len(maps)) if 0 < abs(j - k) <= reach]
+
+    sure, whole, depths = [], [], []
     for k, index in enumerate(wanted):
-        witnesses = [(theirs, camera) for theirs, _, camera in measured[max(k - 2, 0) : k] + measured[k + 1 : k + 3]]
-        nearness = filled(confirmed(*measured[k], witnesses), panoramas[index])
+        nearness = confirmed(measured[k], errors[k], cameras[index], neighbours(measured, k, 2))
+        sure.append(with_sky(nearness, panoramas[index]) if panoramas[index].ndim == 3 else nearness)
+        whole.append(filled(sure[k], panoramas[index]))
+    for k, index in enumerate(wanted):
+        nearness = agreed(whole[k], np.isfinite(sure[k]), cameras[index], neighbours(whole, k, 3))
         horizon = _FARTHEST * np.median(structure.distances_from(index))
         depths.append(np.where(nearness < 1 / horizon, np.inf, 1 / np.maximum(nearness, 1e-9)).astype(np.float32))
     return depths

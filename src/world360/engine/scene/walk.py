@@ -1,7 +1,7 @@
 """The survey of 360° footage: where its camera went, its frames made level, and the viewpoints to train on."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
@@ -15,7 +15,7 @@ from world360.engine.scene.footage import Footage, observed_in
 from world360.engine.scene.survey import CAMERA_HEIGHT, add_colmap, scale_finding, survey_still, warn, weight_of
 from world360.engine.settings import Settings
 from world360.engine.stills import MOST_SHOTS
-from world360.native.arrays import Image, Mask, Size
+from world360.native.arrays import Size
 from world360.native.camera import Camera
 from world360.native.remap import resize_erp, rotate_erp
 from world360.recon.keyframes import sight
@@ -37,6 +37,7 @@ class Walk:
     def __init__(self, footage: Footage, settings: Settings, progress: Progress) -> None:
         self._footage, self._settings, self._progress = footage, settings, progress
         self.shots: list[Shot] = []
+        self._tracked = 0
         for shot in self._trace():
             self.shots.append(shot)
             with_pieces = sorted((shot for shot in self.shots if shot.piece), key=lambda shot: -len(shot.cameras))
@@ -55,24 +56,23 @@ class Walk:
         for start, stop in pairwise([0, *footage.cuts, len(footage.cameras)]):
             known = [Camera(*footage.source.size, position=camera.position) for camera in footage.cameras[start:stop]]
             if np.ptp([camera.position for camera in known], axis=0).any():
-                yield trace_shot(self._sightings(pair for pair in islice(frames, stop - start)), height, known)
+                yield trace_shot(self._sightings(islice(frames, stop - start)), height, known)
             else:
                 yield Shot([camera for camera, _ in zip(known, frames, strict=False)])
 
-    def _sightings(self, frames: Iterator[tuple[SourceFrame, SourceFrame | None]]) -> Iterator[Sighting]:
+    def _sightings(self, frames: Iterable[tuple[SourceFrame, SourceFrame | None]]) -> Iterator[Sighting]:
         size = _capped(self._footage.source.size, _TRACKING_WIDTH)
 
-        def read() -> Iterator[tuple[Image, Mask | None]]:
-            for frame, mask in frames:
-                self._progress("Tracking", frame.index, self._footage.count)
-                yield frame.grey(size), mask and observed_in(mask, _capped(size, 512))
-
-        return sight(read())
+        greys = ((frame.grey(size), mask and observed_in(mask, _capped(size, 512))) for frame, mask in frames)
+        for sighting in sight(ahead(greys)):
+            self._tracked += 1
+            self._progress("Tracking", self._tracked, max(self._footage.count or 0, self._tracked + 1))
+            yield sighting
 
     def describe(self, report: Report) -> None:
         main = max(self.shots, key=lambda shot: len(shot.cameras))
         for trouble, count in sum((shot.troubles for shot in self.shots), Counter[str]()).items():
-            warn(report, f"{count} of {self.count} frames could not be placed: {trouble}")
+            warn(report, f"{count} of {self.count} frames did not register: {trouble}")
         if len(self.shots) > 1:
             report.note(f"Cuts or lost tracks divide the video into {len(self.shots)} shots; the longest is the world.")
 
