@@ -53,7 +53,7 @@ class Patchwork(NamedTuple):
     features: Floats  # [N, FEATURES]
     origins: Ints  # [N], the cell of the fabric that each cell shows
     foreign: Floats  # [N], as in the fabric
-    bareness: Floats  # [N]: what it costs to show something foreign here; nothing may cost 1 or more
+    bareness: Floats  # [N]: what it costs to show something foreign here; 1 forbids it, and less than 0 favours it
     scrutiny: Floats  # [N], a factor on the cost of seams
     seams: Floats  # [N, 4], the cost of the seam towards each neighbour
 

@@ -11,7 +11,7 @@ from world360.engine.generators.patch.scene import Scene, to_colours, to_tones
 from world360.native.arrays import Floats, Mask
 
 UP, DOWN = 1, -1  # the sign of a latitude
-LEAST_REACH = 5.0  # degrees from the horizon; a side seen no further than this shows only distant things
+LEAST_REACH = 6.0  # degrees from the horizon; a side seen no further than this shows only distant things
 _NIGHT = float(to_tones(np.array(10)))  # all things this dark look alike
 
 
@@ -51,24 +51,28 @@ def find_backdrops(scene: Scene) -> tuple[Backdrop, Backdrop]:
 def _find(scene: Scene, side: int, wall_threshold: float) -> Backdrop:
     heights = np.broadcast_to(side * scene.latitudes, scene.shape)
     seen = scene.seen & (heights > 0)
-    if not seen.any() or heights[seen].max() < LEAST_REACH:
-        return _describe(scene, side, Kind.UNSEEN, np.ones(scene.shape, np.float32), scene.seen)
-    heights = np.maximum(heights, 0) / heights[seen].max()
+    nothing = np.ones(scene.shape, np.float32)
+    if not seen.any():
+        return _describe(scene, side, Kind.UNSEEN, nothing, scene.seen)
+    reach = heights[seen].max()
+    heights = np.maximum(heights, 0) / reach
     edge = seen & (heights > 0.7)
     wall = _wall_likeness(scene, side)
     if side == UP:
         leaves = _find_leaves(scene)
-        if leaves[edge].mean() > 0.75:
+        if leaves[edge].mean() > 0.75 and reach > 2 * LEAST_REACH:
             foreign = np.maximum(ramp(heights, 0.45, 0.25), ~leaves)
             return _describe(scene, side, Kind.CANOPY, foreign, seen & (foreign < 0.5))
         sky = _find_sky(scene, seen, wall)
         if sky.any() and (leaves[edge].mean() > 0.3 or _is_open_air(scene, sky, sky[edge].mean(), wall)):
             return _describe(scene, side, Kind.SKY, (~sky).astype(np.float32), sky)
+    if reach < LEAST_REACH:
+        return _describe(scene, side, Kind.UNSEEN, nothing, scene.seen)
     foreign = _find_material(scene, side, seen, heights, wall)
     own = seen & (foreign < 0.5)
     own = own if own.any() else seen
     if scene.uprightness[edge].mean() + 0.3 * wall[own].mean() > wall_threshold:
-        return _describe(scene, side, Kind.WALL, np.ones(scene.shape, np.float32), own)
+        return _describe(scene, side, Kind.WALL, nothing, own)
     return _describe(scene, side, Kind.CEILING if side == UP else Kind.GROUND, foreign, own)
 
 
@@ -111,6 +115,12 @@ def _find_sky(scene: Scene, seen: Mask, wall: Floats) -> Mask:
     count, parts = cv2.connectedComponents(smooth.view(np.uint8), connectivity=4)
     shares = np.bincount(parts[smooth], sky[smooth], count) / np.maximum(np.bincount(parts[smooth], None, count), 1)
     sky |= (shares > 0.15)[parts]
+    # Sky ends in a skyline. A column with no step from top to below the horizon is a pale wall, or fog.
+    rows = scene.look[np.abs(scene.latitudes[:, 0] - scene.top / 3 + 4) < scene.top / 3 + 4]
+    steps = _lengths(rows[4:] - rows[:-4]).max(axis=0, initial=0)
+    walled = distance_to(((steps < 0.25) & seen.any(axis=0))[None]) < 4
+    if 4 * (sky & ~walled).sum() > sky.sum():
+        sky &= ~walled
     if not sky.any():
         return sky
     # So are clouds that the low sun has coloured: they are light, and stand on nothing.
@@ -148,6 +158,7 @@ def _find_material(scene: Scene, side: int, seen: Mask, heights: Floats, wall: F
     best = np.exp(-((distances / 0.25) ** 2)).sum(axis=1).argmax()
     radius = np.clip(2 * np.percentile(distances[best], 45), 0.15, 0.5)
     unlike = _lengths(features - samples[best]) / radius
+    unlike = np.maximum(unlike, patchiness / (2.2 * np.median(patchiness[seen & (unlike < 1)]) + 0.05))
     return np.maximum(ramp(blur(np.minimum(unlike, 2), 1), 0.7, 1.3), ramp(scene.uprightness, 0.15, 0.4))
 
 
@@ -174,6 +185,8 @@ def _describe(scene: Scene, side: int, kind: Kind, foreign: Floats, own: Mask) -
         contrast = ramp(distance_to(~own | scene.sun | specks | low), 1.5, 3.5)
     elif kind in (Kind.CEILING, Kind.WALL):
         contrast *= min(1, 0.07 / (float((scene.tones - shading)[inner].std()) + 1e-6))
+    if kind is not Kind.UNSEEN:  # a sliver, enlarged over a whole cap, would show only its flaws
+        contrast *= ramp(distance_to(~own | (contrast == 0)).max() * scene.cell_degrees, 1, 3)
     return Backdrop(side, kind, foreign, own, shading, profile, contrast, _past_edge(scene, side, kind))
 
 

@@ -26,9 +26,9 @@ def cover_cap(quilt: Quilt, fabric: int) -> None:
     least_scale = np.log(np.clip(5 / room, 1, 2.5))
     flatness = float(ramp(scene.uprightness[own].mean(), 0, -0.25))
     if backdrop.kind is Kind.SKY:
-        tolls, wear = 0.25 * ramp(distance_to(backdrop.contrast > 0), 0, 4).ravel(), 0.04
+        tolls, wear = 0.45 * ramp(distance_to(backdrop.contrast > 0), 0, 4).ravel(), 0.04
     else:
-        tolls, wear = (0.25 * scene.rarity + 0.3 * backdrop.foreign).ravel(), 0.006
+        tolls, wear = (0.35 * scene.rarity + 0.3 * backdrop.foreign).ravel(), 0.006
         tolls += 0.15 * ramp(heights, 0.8 * heights[sources].max(), 0)
 
     waiting = np.flatnonzero(half & quilt.visible & (work.labels == EMPTY))
@@ -42,7 +42,7 @@ def cover_cap(quilt: Quilt, fabric: int) -> None:
         longitude, depression = quilt.angles[cell]
         hurry = max(count / quilt.share_of(100) - 1, 0)  # a cap that goes slowly gets larger pieces
         scale = least_scale + min(0.7 * hurry, 1.5)
-        window = quilt.disc(cell, np.clip(room * (1.5 + 1.5 * abs(depression)), 15, 26) * min(1 + 0.3 * hurry, 1.6))
+        window = quilt.disc(cell, np.clip(room * (1.5 + 1.5 * abs(depression)), 15, 30) * min(1 + 0.3 * hurry, 1.6))
         spin = float(np.interp(abs(depression), [0.6, 1.15], [0.1, np.pi]))  # near a pole, no way is up
         limits = (-2, scale - 0.15, -0.1, -spin), (2, scale + 0.25, 0.1, spin)
         choice = Choice(

@@ -12,7 +12,7 @@ from world360.native.patch_render import Plan
 
 ZENITH, HAZE, CLOUD = np.array([[78, 128, 198], [205, 218, 232], [240, 241, 244]], np.float32)  # on a clear day
 FLOOR = np.array([0.8, 0.72, 0.63], np.float32)  # against the walls' mean colour
-EARTH = np.array([104, 100, 78], np.float32)
+GRASS, EARTH = np.array([[88, 104, 60], [128, 120, 88]], np.float32)
 
 
 def finish(quilt: Quilt, plan: Plan) -> Plan:
@@ -78,17 +78,21 @@ def _room(scene: Scene, wall: Backdrop, colours: Floats, random: np.random.Gener
 def _distance(scene: Scene, unseen: Backdrop, random: np.random.Generator) -> tuple[Floats, Floats]:
     """A sky behind hazy hills, or land under a seen sky, and its share of each cell."""
     seen = to_colours(scene.tones[scene.seen])
-    daylight = min(float(np.percentile(seen.max(axis=1), 90)) / 170, 1)
+    daylight = min(float(np.percentile(seen.max(axis=1), 90)) / 140, 1)
     bearings = np.radians(scene.longitudes)[None]
     hills = np.maximum(0.8 + 0.6 * fractal(3 * np.sin(bearings), 3 * np.cos(bearings), 5, random), 0)
     past = unseen.past - unseen.side * hills
     share = ramp(past, -scene.cell_degrees, scene.cell_degrees)
     if unseen.side == DOWN:
-        land = daylight * EARTH * (1 + 0.12 * _mottle(scene, 4, 6, random))[..., None]
+        land = GRASS + ramp(_mottle(scene, 2, 6, random), -2, 2.5)[..., None] * (EARTH - GRASS)
+        land *= daylight
+        if (below := scene.seen & (scene.latitudes < -1)).any():
+            land *= (to_colours(np.median(scene.tones[below], axis=0)) / (land.mean(axis=(0, 1)) + 1)).clip(0) ** 0.7
         return land + 0.4 * ramp(past, 8, -4)[..., None] * (seen.mean(axis=0) - land), share
 
-    # Only vegetation says that this is outdoors. Otherwise a grey vault passes for a ceiling or for overcast.
+    # Only vegetation or rough ground says that this is outdoors. Otherwise a grey vault passes for a ceiling or for overcast.
     outdoors = ramp(np.mean(seen[:, 1] > np.maximum(seen[:, 0], seen[:, 2]) + 4), 0.05, 0.2)
+    outdoors = max(outdoors, ramp(np.median(scene.roughness[scene.seen]), 0.2, 0.26))
     height = np.sqrt(np.sin(np.radians(np.maximum(scene.latitudes, 0))))[..., None]
     sky = HAZE + height * (ZENITH - HAZE)
     billows = _mottle(scene, 2.2, 7, random)
@@ -97,5 +101,5 @@ def _distance(scene: Scene, unseen: Backdrop, random: np.random.Generator) -> tu
     rim = to_colours(scene.tones[scene.seen & (scene.latitudes > scene.top - 0.3 * (scene.top - scene.bottom))])
     vault = 185 * daylight * (0.7 + 0.3 * seen.mean(axis=0) / (seen.mean() + 1))
     grey = (vault + 0.8 * (1 - height) * (rim.mean(axis=0) - vault)) * (1 + 0.015 * billows[..., None])
-    haze = 0.55 * ramp(past, -22, 4) ** 2 * ramp(scene.gaps, 0, 8)
+    haze = 0.55 * ramp(past, 0.4 * min(scene.bottom, -5), 4) ** 2 * ramp(scene.gaps, 0, 8)
     return grey + outdoors * (daylight * sky - grey), np.maximum(share, haze)

@@ -79,7 +79,7 @@ def _carry_on(quilt: Quilt, zone: Mask, radius: float, most: int, tolls: Floats)
 def _lay_nearby(quilt: Quilt, cell: int, place: Place, sway: float, tolls: Floats) -> None:
     """Lay a piece from about the same latitude, give or take `sway` radians, and from the same side of the horizon."""
     longitude, depression = quilt.angles[cell]
-    sway += 0.25 * abs(depression)
+    sway += 0.25 * abs(depression) + max(np.radians(quilt.scene.bottom) + depression, 0) * (depression < 0)
     lowest, highest = depression - sway, depression + sway
     if abs(depression) > 0.1:
         lowest, highest = (max(lowest, 0.03), highest) if depression > 0 else (lowest, min(highest, -0.03))

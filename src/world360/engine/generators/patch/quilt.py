@@ -13,6 +13,7 @@ from world360.native.patch_quilt import EMPTY, FIXED, Fabric, Patchwork, cut_in,
 
 PICTURE, ABOVE, BELOW = range(3)  # the fabrics: the seen part as it is, and each backdrop alone
 OVERHANG = 16.0  # degrees beyond the seen band by which everything upright has ended
+_EMPHASIS = np.array([1, 1, 1, 1.8], np.float32)  # levelling can hide a step in tone, but not one in roughness
 _JITTER = np.array([0.02, 0.015, 0.05, 0.04, 0.1])  # how far each number of a pose is nudged
 
 
@@ -63,12 +64,13 @@ class Quilt:
         self.beyond = np.clip(beyond, 0, scene.gaps).astype(np.float32)
         bearings = np.radians(scene.longitudes)[None]
         overhang = OVERHANG * np.exp(0.3 * fractal(4 * np.sin(bearings), 4 * np.cos(bearings), 3, random))
+        beneath = (scene.latitudes > 0) & (scene.latitudes < scene.bottom)  # here things must reach the ground
         self.patchwork = Patchwork(
             labels=np.where(scene.fixed.ravel(), FIXED, EMPTY).astype(np.int32),
-            features=scene.features.reshape(count, -1).copy(),
+            features=self.fabrics[PICTURE].features.copy(),
             origins=np.arange(count, dtype=np.int32),
             foreign=foreign.copy(),
-            bareness=((self.beyond / overhang) ** 2).ravel(),
+            bareness=np.where(beneath, -0.6, (self.beyond / overhang) ** 2).ravel(),
             scrutiny=(1 + 1.5 * ramp(scene.gaps, 6, 0)).ravel(),
             seams=np.zeros((count, 4), np.float32),
         )
@@ -133,15 +135,17 @@ class Quilt:
 
 
 def _fabric(features: Floats, usable: Mask, foreign: Floats) -> Fabric:
+    features = features * _EMPHASIS
     sharp, blurred = (np.ascontiguousarray(image).reshape(usable.size, -1) for image in (features, blur(features, 1)))
     return Fabric(sharp, blurred, usable.ravel(), foreign.ravel())
 
 
 def _plain(scene: Scene, backdrop: Backdrop) -> Fabric:
-    """A backdrop with its broad shading taken out. A sky is whole: flat colour stands in for what hides it."""
+    """A backdrop with its broad shading taken out. In a sky, vague colour stands in for what hides it."""
     detail = scene.tones - backdrop.shading
     if backdrop.kind is Kind.SKY:
-        usable, clean = np.ones(scene.shape, bool), backdrop.contrast > 0
+        clean = backdrop.contrast > 0
+        usable = distance_to(clean) < (3 if backdrop.contrast.max() > 0.9 else np.inf)
         vague = blur_within(detail, clean, 4) * ramp(distance_to(clean), 10, 1)[..., None]
         detail = vague + backdrop.contrast[..., None] * (detail - vague)
     else:
