@@ -3,17 +3,18 @@ import numpy as np
 from tests.scenes import pan, panorama, psnr
 from world360.engine.composite import Compositor
 from world360.engine.frames import View
-from world360.engine.memory import WorldMemory
+from world360.engine.memory import SphereMemory
 from world360.native import erp_to_perspective, resize_erp
+from world360.recon.viewpoint import Viewpoint
 
 SIZE = (512, 256)
 
 
 def composited(frames, cameras, remembered=None):
-    memory, compositor = WorldMemory(SIZE), Compositor()
+    memory, compositor = SphereMemory(SIZE), Compositor()
     for image, camera in zip(remembered or frames, cameras, strict=True):
-        memory.remember(image, camera)
-    memory.imagine(resize_erp(panorama(), SIZE))
+        memory.remember(Viewpoint(camera, image))
+    memory.imagine(resize_erp(panorama(), SIZE), np.zeros(3))
     for index, (image, camera) in enumerate(zip(frames, cameras, strict=True)):
         yield compositor.draw(View(index, index / 30, image, camera), memory.recall(camera.position), None)
 
@@ -46,8 +47,8 @@ def test_live_pixels_win_and_the_surroundings_follow_their_exposure():
 
 def test_a_picture_unlike_its_surroundings_has_no_hard_edge():
     _, cameras = pan(panorama(), 1, (128, 96), 70)
-    memory = WorldMemory(SIZE)
-    memory.imagine(np.full((256, 512, 3), 60, np.uint8))
+    memory = SphereMemory(SIZE)
+    memory.imagine(np.full((256, 512, 3), 60, np.uint8), np.zeros(3))
     view = View(0, 0, np.full((96, 128, 3), 120, np.uint8), cameras[0])
     frame = Compositor().draw(view, memory.recall(np.zeros(3)), None)
     assert frame.image[128, 256, 0] == 120 and frame.observed[128, 256] and not frame.observed[128, 0]

@@ -1,19 +1,19 @@
 import numpy as np
 import pytest
 
-from tests.rooms import make_room
 from tests.scenes import pan, panorama, psnr
 from world360.engine.generators.base import Label
-from world360.engine.memory import WorldMemory
-from world360.native import Camera, resize_erp, rotation_from_angles
+from world360.engine.memory import SphereMemory
+from world360.native import resize_erp
+from world360.recon.viewpoint import Viewpoint
 
 SIZE, HERE = (512, 256), np.zeros(3)
 
 
 def remembering(frames, cameras):
-    memory = WorldMemory(SIZE)
+    memory = SphereMemory(SIZE)
     for image, camera in zip(frames, cameras, strict=True):
-        memory.remember(image, camera)
+        memory.remember(Viewpoint(camera, image))
     return memory
 
 
@@ -31,7 +31,7 @@ def test_labels_tell_seen_from_invented_and_the_first_invention_stays():
     assert set(np.unique(memory.recall(HERE).label)) == {Label.EMPTY, Label.REMEMBERED}
     assert (memory.recall(HERE).colour[:, 0] == 128).all()
     for level in (40, 200):
-        memory.imagine(np.full((256, 512, 3), level, np.uint8))
+        memory.imagine(np.full((256, 512, 3), level, np.uint8), np.zeros(3))
     recall = memory.recall(HERE)
     assert (recall.colour[:, 0] == 40).all() and (recall.label[:, 0] == Label.INVENTED).all()
     assert recall.label[128, 256] == Label.REMEMBERED
@@ -52,29 +52,13 @@ def test_a_view_seen_again_with_other_content_leaves_no_ghost():
     assert np.abs(once.colour.astype(int) - twice.colour).max() < 12
 
 
-def test_pictures_with_depth_are_recalled_with_parallax():
-    room, there = make_room(3), np.array([0.4, -0.1, 0.3])
-    with_depth, without = WorldMemory(SIZE), WorldMemory(SIZE)
-    for step, yaw in enumerate(range(0, 360, 60)):
-        camera = Camera(200, 200, 90, rotation_from_angles(yaw), np.array([-0.04 * step, 0, 0]))
-        image, depth = room.render(camera)
-        with_depth.remember(image, camera, depth)
-        without.remember(image, camera)
-    truth, depth = room.render(Camera(*SIZE, position=there))
-    recall = with_depth.recall(there)
-    seen = recall.observed
-    assert seen[100:156].mean() > 0.9
-    assert np.median(np.abs(recall.depth[seen] / depth[seen] - 1)) < 0.01
-    assert psnr(recall.colour[seen], truth[seen]) > psnr(without.recall(there).colour[seen], truth[seen]) + 6
-
-
 def test_a_saved_memory_carries_on_exactly(tmp_path):
     frames, cameras = pan(panorama(), 4, (160, 120), 60)
     memory = remembering(frames[:3], cameras[:3])
-    memory.imagine(resize_erp(panorama(), SIZE))
+    memory.imagine(resize_erp(panorama(), SIZE), np.zeros(3))
     memory.save(tmp_path / "memory")
-    loaded = WorldMemory.load(tmp_path / "memory")
+    loaded = SphereMemory.load(tmp_path / "memory")
     for each in (memory, loaded):
-        each.remember(frames[3], cameras[3])
+        each.remember(Viewpoint(cameras[3], frames[3]))
     np.testing.assert_array_equal(loaded.recall(HERE).colour, memory.recall(HERE).colour)
     np.testing.assert_array_equal(loaded.recall(HERE).label, memory.recall(HERE).label)

@@ -9,7 +9,7 @@ from tests.scenes import panorama, psnr
 from world360.engine.frames import View
 from world360.engine.generators.base import Label
 from world360.engine.live import live_fills
-from world360.engine.memory import WorldMemory
+from world360.engine.memory import SphereMemory
 from world360.engine.motion import Transition
 from world360.engine.windows import Scheduler
 from world360.native import Camera
@@ -41,7 +41,7 @@ def views(count, fps):
 @pytest.mark.parametrize("count", [1, 2, 80, 81, 82, 240])
 def test_every_frame_gets_the_fill_of_its_own_time(count, fps):
     generator = Counting()
-    filled = list(Scheduler(generator, WorldMemory(SIZE)).fills(views(count, fps)))
+    filled = list(Scheduler(generator, SphereMemory(SIZE)).fills(views(count, fps)))
     assert [view.index for view, _ in filled] == list(range(count))
     levels = [int(fill[0, 0, 0]) for _, fill in filled]
     np.testing.assert_allclose(levels, np.arange(count) * min(1, 16 / fps), atol=1.01)
@@ -51,7 +51,7 @@ def test_every_frame_gets_the_fill_of_its_own_time(count, fps):
 
 def test_a_window_holds_the_overlap_the_live_picture_and_what_was_invented():
     generator = Counting()
-    list(Scheduler(generator, WorldMemory(SIZE), first_window=17).fills(views(100, 16)))
+    list(Scheduler(generator, SphereMemory(SIZE), first_window=17).fills(views(100, 16)))
     first, second, _ = generator.windows
     assert (len(first), first.overlap, len(second), second.overlap) == (17, 0, 81, 9)
     assert first.labels[0, 0, 0] == Label.EMPTY and first.pixels[0, 0, 0, 0] == 128
@@ -63,7 +63,7 @@ def test_a_window_holds_the_overlap_the_live_picture_and_what_was_invented():
 
 def test_a_still_generator_runs_once_and_frames_do_not_wait_for_a_window():
     generator, source = Counting(fps=None, overlap=0), views(300, 30)
-    fills = Scheduler(generator, WorldMemory(SIZE), first_window=17).fills(source)
+    fills = Scheduler(generator, SphereMemory(SIZE), first_window=17).fills(source)
     next(fills)
     assert next(source).index == 17
     assert len(list(fills)) == 298 and [len(window) for window in generator.windows] == [1]
@@ -71,11 +71,11 @@ def test_a_still_generator_runs_once_and_frames_do_not_wait_for_a_window():
 
 def test_a_run_carries_on_from_the_state_at_a_window_boundary(tmp_path):
     clip = list(views(200, 16))
-    whole = list(Scheduler(Counting(), WorldMemory(SIZE)).fills(clip))
-    stopped = Scheduler(Counting(), WorldMemory(SIZE))
+    whole = list(Scheduler(Counting(), SphereMemory(SIZE)).fills(clip))
+    stopped = Scheduler(Counting(), SphereMemory(SIZE))
     list(stopped.fills(clip[:81]))
     stopped.memory.save(tmp_path / "memory")
-    resumed = Scheduler(Counting(), WorldMemory.load(tmp_path / "memory"))
+    resumed = Scheduler(Counting(), SphereMemory.load(tmp_path / "memory"))
     resumed.state = copy.deepcopy(stopped.state)
     for (_, expected), (_, fill) in zip(whole[81:], resumed.fills(clip[81:]), strict=True):
         np.testing.assert_array_equal(fill, expected)
@@ -89,7 +89,7 @@ def test_live_frames_flow_while_the_generator_is_stuck_and_its_fills_follow():
             assert release.wait(60)
             yield from super().generate(window)
 
-    fills = live_fills(Scheduler(Stuck(), WorldMemory(SIZE), first_window=17), views(5000, 16))
+    fills = live_fills(Scheduler(Stuck(), SphereMemory(SIZE), first_window=17), views(5000, 16))
     assert all(next(fills)[1][0, 0, 0] >= 199 for _ in range(200))  # the seen colour, spread round
     release.set()
     levels = []
@@ -107,7 +107,7 @@ def test_a_failure_in_the_background_reaches_the_caller():
             raise MemoryError
 
     with pytest.raises(MemoryError):
-        for _ in live_fills(Scheduler(Failing(), WorldMemory(SIZE)), views(5000, 16)):
+        for _ in live_fills(Scheduler(Failing(), SphereMemory(SIZE)), views(5000, 16)):
             time.sleep(0.002)
 
 

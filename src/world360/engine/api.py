@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from world360.engine.frames import Frame
@@ -12,7 +11,6 @@ from world360.engine.media import Source, open_source
 from world360.engine.outputs import Output, WorldWriter
 from world360.engine.pipeline import Pipeline
 from world360.engine.publishing import published, publishing
-from world360.engine.scene.survey import survey_still
 from world360.engine.settings import Settings
 from world360.engine.world import World
 from world360.errors import InputError
@@ -45,10 +43,10 @@ def generate_world(
     with WorldWriter(output, opened, settings, report, progress) as writer:
         generator = load_generator(settings, report, has_input=opened is not None)
         pipeline = Pipeline(
-            opened, generator, settings, report, "offline" if not opened or opened.rereadable else "causal"
+            opened, generator, settings, report, writer.scratch if not opened or opened.rereadable else None
         )
         writer.write_frames(pipeline.frames(progress), generator.name, pipeline.fps, pipeline.frame_count)
-        writer.write_scenes(partial(survey_still, settings=settings))
+        writer.write_scenes(pipeline.survey)
     return writer.world
 
 
@@ -62,7 +60,7 @@ def stream_world(
     settings, report = Settings(**options), Report()
     opened = _open(source, settings, fps)
     generator = load_generator(settings, report, has_input=opened is not None)
-    pipeline = Pipeline(opened, generator, settings, report, "live" if live else "causal")
+    pipeline = Pipeline(opened, generator, settings, report, live=live)
 
     def frames() -> Iterator[Frame]:
         with publishing(settings) as publisher:

@@ -5,9 +5,8 @@ import numpy as np
 from world360.engine.frames import Frame, View
 from world360.engine.memory import Recall
 from world360.engine.memory.exposure import gain_between, sparse_grid, with_gain
-from world360.engine.memory.projection import EDGE_BAND, FEATHER, REACH, Projection
+from world360.engine.memory.projection import Projection, lay_over_edge
 from world360.native.arrays import Floats, Image, Mask
-from world360.native.blend import lay_over
 from world360.native.region import Region
 
 _IGNORED_DRIFT = 0.02  # smaller changes of exposure are hidden at the picture's edge alone
@@ -36,7 +35,7 @@ class Compositor:
         if view.image is None:
             return Frame(view.index, view.time, self._backdrop, view.camera, recall.observed, view.shot)
 
-        live = Projection.of(view.image, view.camera, recall.inset.shape[::-1])
+        live = Projection.of(view.image, view.camera, recall.size)
         inside, known = live.inset > 0, live.take(recall.observed)
         self._follow_exposure(live, inside & known, view.time)
         if stale or np.abs(self._gain - self._shown_gain).max() > 1 / 256:
@@ -45,7 +44,7 @@ class Compositor:
             self._canvas = self._exposed.copy()
         changed = self._redraw(live)
         observed = _with_live(recall.observed, live, inside, known)
-        return Frame(view.index, view.time, self._canvas, view.camera, observed, view.shot, changed)
+        return Frame(view.index, view.time, self._canvas, view.camera, observed, view.shot, changed, recall.nearness)
 
     def _follow_exposure(self, live: Projection, shared: Mask, time: float) -> None:
         grid = sparse_grid(shared.shape)
@@ -64,7 +63,7 @@ class Compositor:
         if before:
             before.put(self._canvas, before.take(self._exposed))
         block = live.take(self._exposed)
-        lay_over(block, live.colour, live.inset, feather=FEATHER, reach=REACH, band=(0, EDGE_BAND), wrap=False)
+        lay_over_edge(block, live.colour, live.inset, wrap=False)
         live.put(self._canvas, block)
         return _enclosing(before.region, live.region, self._canvas.shape[1]) if before else None
 

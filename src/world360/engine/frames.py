@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from world360.native.arrays import Image, Mask
+from world360.native.arrays import Floats, Image, Mask
 from world360.native.camera import Camera
 
 if TYPE_CHECKING:
@@ -33,3 +33,4 @@ class Frame:
     observed: Mask  # true where a pixel comes from the camera, now or remembered
     shot: int = 0
     changed: "Region | None" = None  # if known, the frame before is the same outside this block
+    nearness: Floats | None = None  # 1 / depth, at a smaller size, where the camera travels

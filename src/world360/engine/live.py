@@ -59,4 +59,4 @@ def live_fills(scheduler: Scheduler, views: Iterable[View]) -> Iterator[Filled]:
 def _wash(recall: Recall, size: Size) -> Image:
     """The seen colours, spread round the sphere, to show until the first fill arrives."""
     small = recall.resized((128, 64))
-    return resize_erp(spread(small.seen, small.observed, wrap=True).astype(np.uint8), size)
+    return resize_erp(spread(small.picture, small.observed, wrap=True).astype(np.uint8), size)

@@ -20,6 +20,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "frames": {"type": int, "metavar": "N", "help": "stop a video after N frames, or make N of a photo or prompt"},
     "width": {"type": int, "metavar": "PIXELS", "help": "of the panorama (default: %(default)s)"},
     "fov": {"type": float, "metavar": "DEG", "help": "the input's horizontal field of view (default: measured)"},
+    "cameras": {"metavar": "FOLDER", "help": "a COLMAP model of the input's frames, in place of tracking"},
+    "surroundings": {"metavar": "IMAGE", "help": "a panorama, such as a retouched skybox.png, for what is not seen"},
     "seed": {"type": int, "metavar": "N", "help": "another seed invents other surroundings"},
     "start": {"type": float, "metavar": "S", "help": "skip the input's first S seconds"},
     "end": {"type": float, "metavar": "S", "help": "stop S seconds into the input"},

@@ -56,6 +56,7 @@ class WorldWriter:
             reading = self._source.path if self._source else None
             building = building_in(self._destination, overwrite=self._settings.overwrite, reading=reading)
             self.folder = stack.enter_context(building)  # where files are written until the world is whole
+            self.scratch = Path(stack.enter_context(TemporaryDirectory(dir=self.folder)))  # /tmp may be RAM
             self._exit = stack.pop_all()
         return self
 

@@ -1,23 +1,23 @@
 """The order of the stages: read, track, remember, generate, composite."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from world360.engine.composite import Compositor
 from world360.engine.frames import Frame
 from world360.engine.generators.base import WINDOW_FRAMES, Generator
 from world360.engine.live import live_fills
 from world360.engine.media import Source
-from world360.engine.memory import WorldMemory
+from world360.engine.memory import WalkMemory
+from world360.engine.scene.stroll import Stroll
+from world360.engine.scene.survey import survey_still
 from world360.engine.settings import Settings
 from world360.engine.shots import Shot, causal_shots, held, prompt_shots, tracked_shots
+from world360.engine.surroundings import read_surroundings, seeded
 from world360.engine.windows import CAUSAL_FIRST_WINDOW, Scheduler
+from world360.recon.viewpoint import Viewpoint
 from world360.report import Progress, Report
-
-# "offline" reads the source twice, so early frames gain from what is seen later. "causal" reads it once.
-# "live" is causal, and does not wait for the generator.
-Mode = Literal["offline", "causal", "live"]
 
 _HELD_FPS = 30.0  # of a photo that a still generator makes a video of
 
@@ -28,7 +28,39 @@ class Pipeline:
     generator: Generator
     settings: Settings
     report: Report
-    mode: Mode
+    scratch: Path | None = None  # with one, the source is read twice, so early frames gain from what is seen later
+    live: bool = False  # frames do not wait for the generator
+    _strolls: dict[int, Stroll] = field(default_factory=dict)
+
+    def frames(self, progress: Progress) -> Iterator[Frame]:
+        """Each frame's image is valid until the next is asked for."""
+        for number, shot in enumerate(self._shots(progress)):
+            if self.scratch and self.settings.splats and isinstance(shot.memory, WalkMemory):
+                self._strolls[number] = Stroll(shot.memory, self.scratch)
+            scheduler = Scheduler(self.generator, shot.memory, WINDOW_FRAMES if self.scratch else CAUSAL_FIRST_WINDOW)
+            compositor = Compositor()
+            for view, fill in live_fills(scheduler, shot.views) if self.live else scheduler.fills(shot.views):
+                frame = compositor.draw(view, shot.memory.recall(view.camera.position), fill)
+                if number in self._strolls:
+                    self._strolls[number].add(frame)
+                yield frame
+
+    def survey(self, still: Frame, folder: Path, report: Report) -> list[Viewpoint]:
+        """After `frames`: what the 3D world of this frame's shot is built from."""
+        if still.shot in self._strolls:
+            return self._strolls[still.shot].survey(folder, report)
+        return survey_still(still, folder, report, self.settings)
+
+    def _shots(self, progress: Progress) -> Iterable[Shot]:
+        surroundings = read_surroundings(self.settings, self.report)
+        shots: Iterable[Shot]
+        if self.source is None:
+            shots = prompt_shots(self.settings)
+        elif self.scratch:
+            shots = tracked_shots(self.source, self.settings, self.report, progress, self.scratch)
+        else:
+            shots = causal_shots(self.source, self.settings, self.report)
+        return seeded(shots if self._video else held(shots, self.settings.frames or 1, self.fps), surroundings)
 
     @property
     def fps(self) -> float:
@@ -44,25 +76,3 @@ class Pipeline:
     @property
     def _video(self) -> Source | None:
         return None if self.source is None or self.source.is_photo else self.source
-
-    def frames(self, progress: Progress) -> Iterator[Frame]:
-        """Each frame's image is valid until the next is asked for."""
-        first_window = WINDOW_FRAMES if self.mode == "offline" else CAUSAL_FIRST_WINDOW
-        for shot in self._shots(progress):
-            memory = WorldMemory(self.settings.size)
-            for image, camera in shot.keyframes:
-                memory.remember(image, camera)
-            scheduler, compositor = Scheduler(self.generator, memory, first_window), Compositor()
-            fills = live_fills(scheduler, shot.views) if self.mode == "live" else scheduler.fills(shot.views)
-            for view, fill in fills:
-                yield compositor.draw(view, memory.recall(view.camera.position), fill)
-
-    def _shots(self, progress: Progress) -> Iterable[Shot]:
-        shots: Iterable[Shot]
-        if self.source is None:
-            shots = prompt_shots(self.settings)
-        elif self.mode == "offline":
-            shots = tracked_shots(self.source, self.settings, self.report, progress)
-        else:
-            shots = causal_shots(self.source, self.settings, self.report)
-        return shots if self._video else held(shots, self.settings.frames or 1, self.fps)

@@ -73,7 +73,7 @@ def play_source(
     else:
         report = Report()
         generator = load_generator(settings, report, has_input=True)
-        pipeline = Pipeline(source, generator, settings, report, "causal" if source.is_photo else "live")
+        pipeline = Pipeline(source, generator, settings, report, live=not source.is_photo)
         fps, name, frames = pipeline.fps, generator.name, lambda: pipeline.frames(no_progress)
     if source.is_photo and not settings.frames:
         frames = list(frames()).__iter__  # made once, however often it is sent

@@ -46,6 +46,8 @@ class Settings:
     frames: int | None = None
     width: int = 2048
     fov: float | None = None
+    cameras: str | None = None  # a COLMAP model of the input's frames
+    surroundings: str | None = None  # a panorama to start the memory with
     seed: int = 0
     start: float = 0.0
     end: float | None = None
@@ -74,8 +76,9 @@ class Settings:
             value = getattr(self, name)
             if isinstance(value, str) and value not in choices:
                 raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-        if self.model is not None:
-            object.__setattr__(self, "model", os.fspath(self.model))
+        for name in ("model", "cameras", "surroundings", "keys"):
+            if (path := getattr(self, name)) is not None:
+                object.__setattr__(self, name, os.fspath(path))
 
     @property
     def size(self) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""The read and track stages: a source becomes shots, whose views have cameras."""
+"""The read, track and remember stages: a source becomes shots, each with a memory and views that have cameras."""
 
 import math
 from bisect import bisect_right
@@ -7,21 +7,24 @@ from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from operator import attrgetter
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from world360.engine.frames import View
+from world360.engine.keyframes import Spooled, pan_keyframes, walk_keyframes
 from world360.engine.media import Source, SourceFrame
+from world360.engine.memory import SphereMemory, WalkMemory, WorldMemory
 from world360.engine.prefetch import ahead
+from world360.engine.scene.survey import CAMERA_HEIGHT
 from world360.engine.settings import Settings
 from world360.engine.tracking import Tracker, track_live
-from world360.native.arrays import Image, Size
+from world360.native.arrays import Size
 from world360.native.camera import Camera, focal_from_fov
 from world360.native.remap import shrunk_side
 from world360.report import Progress, Report
 
 _WIDEST_LIKELY_LENS = 100.0  # degrees; keyframes are kept sharp enough for it until the lens is known
+_WITNESSES, _WITNESS_SECONDS = 4, 0.8  # while a camera lingers, a few more frames show what moves
 
 
 @dataclass(frozen=True)
@@ -29,41 +32,62 @@ class Shot:
     """The frames between two cuts."""
 
     views: Iterable[View]
-    keyframes: Iterable[tuple[Image, Camera]] = ()  # known before the first view is drawn
+    memory: WorldMemory
 
 
-def tracked_shots(source: Source, settings: Settings, report: Report, progress: Progress) -> Iterator[Shot]:
-    """Read the source twice: to track it and spool its keyframes, then to draw it."""
-    with TemporaryDirectory(prefix="world360-") as folder:
-        tracker = Tracker(source.size, settings.fov, source.exif_fov_x)
-        spool = _spool_keyframes(source, settings, tracker, Path(folder), progress)
-        cameras, cuts = tracker.solve(report), tracker.cuts
-        progress("Tracking", len(cameras), len(cameras))
-        views = (
-            _view(frame, camera, settings, bisect_right(cuts, frame.index))
-            for camera, frame in zip(cameras, source.frames(), strict=False)
-        )
-        spooled = {shot: list(indices) for shot, indices in groupby(spool, lambda index: bisect_right(cuts, index))}
-        for shot, group in groupby(ahead(views), attrgetter("shot")):
-            yield Shot(group, ((np.load(spool[index]), cameras[index]) for index in spooled.get(shot, ())))
+def tracked_shots(
+    source: Source, settings: Settings, report: Report, progress: Progress, scratch: Path
+) -> Iterator[Shot]:
+    """Read the source twice: to track it and spool its keyframes into `scratch`, then to draw it."""
+    tracker = Tracker(source.size, settings.fov, source.exif_fov_x, settings.camera_height)
+    spool = _track(source, settings, tracker, scratch, progress)
+    cameras, cuts = tracker.solve(report), tracker.cuts
+    progress("Tracking", len(cameras), len(cameras))
+    spooled = {
+        shot: [Spooled(scratch / f"{i}.npy", cameras[i], tracker.landmarks(i), spool[i]) for i in indices]
+        for shot, indices in groupby(spool, lambda index: bisect_right(cuts, index))
+    }
+    views = (
+        _view(frame, camera, settings, bisect_right(cuts, frame.index))
+        for camera, frame in zip(cameras, source.frames(), strict=False)
+    )
+    for shot, group in groupby(ahead(views), attrgetter("shot")):
+        yield Shot(group, remembered(spooled[shot], settings, progress, scratch))
 
 
-def _spool_keyframes(
-    source: Source, settings: Settings, tracker: Tracker, folder: Path, progress: Progress
-) -> dict[int, Path]:
+def remembered(spool: list[Spooled], settings: Settings, progress: Progress, scratch: Path) -> WorldMemory:
+    memory: WorldMemory
+    if any(len(frame.landmarks) for frame in spool):
+        memory = WalkMemory(settings.size, scratch, settings.camera_height or CAMERA_HEIGHT)
+        keyframes = walk_keyframes(spool)
+    else:
+        memory, keyframes = SphereMemory(settings.size), pan_keyframes(spool)
+    for done, keyframe in enumerate(ahead(keyframes, 2)):
+        memory.remember(keyframe)
+        progress("Remembering", done, len(spool))
+    progress("Remembering", len(spool), len(spool))
+    return memory
+
+
+def _track(source: Source, settings: Settings, tracker: Tracker, scratch: Path, progress: Progress) -> dict[int, bool]:
+    """Returns the frames that were spooled, and whether each is a keyframe."""
     size = _useful_size(source.size, settings.fov or _WIDEST_LIKELY_LENS, settings)
     total = min(filter(None, (source.frame_count, settings.frames)), default=None)
-    spool: dict[int, Path] = {}
+    spool: dict[int, bool] = {}
+    witnesses, spooled_at = 0, 0.0
 
-    def keep(frame: SourceFrame) -> None:
-        spool[frame.index] = folder / f"{frame.index}.npy"
-        np.save(spool[frame.index], frame.scaled(size))
+    def keep(frame: SourceFrame, is_keyframe: bool) -> None:
+        if frame.index not in spool:
+            np.save(scratch / f"{frame.index}.npy", frame.scaled(size))
+        spool[frame.index] = is_keyframe
 
     for frame in ahead(islice(source.frames(), settings.frames)):
-        if tracker.add(frame):
-            keep(frame)
+        is_keyframe = tracker.add(frame)
+        if is_keyframe or (witnesses < _WITNESSES and frame.time - spooled_at > _WITNESS_SECONDS):
+            keep(frame, is_keyframe)
+            witnesses, spooled_at = 0 if is_keyframe else witnesses + 1, frame.time
         progress("Tracking", frame.index + 1, total)
-    keep(frame)  # the end of a pan sees furthest
+    keep(frame, True)  # the end of a pan sees furthest
     return spool
 
 
@@ -72,13 +96,12 @@ def causal_shots(source: Source, settings: Settings, report: Report) -> Iterator
 
     def views() -> Iterator[View]:
         shot, frames = 0, islice(source.frames(), settings.frames)
-        for frame, camera, is_keyframe, is_cut in track_live(
-            frames, source.size, report, settings.fov, source.exif_fov_x
-        ):
+        tracked = track_live(frames, source.size, report, settings.fov, source.exif_fov_x)
+        for frame, camera, is_keyframe, is_cut in tracked:
             shot += is_cut
             yield replace(_view(frame, camera, settings, shot), is_new=is_keyframe or is_cut)
 
-    return (Shot(group) for _, group in groupby(views(), attrgetter("shot")))
+    return (Shot(group, SphereMemory(settings.size)) for _, group in groupby(views(), attrgetter("shot")))
 
 
 def held(shots: Iterable[Shot], count: int, fps: float) -> Iterator[Shot]:
@@ -86,11 +109,11 @@ def held(shots: Iterable[Shot], count: int, fps: float) -> Iterator[Shot]:
     for shot in shots:
         still = next(iter(shot.views))
         views = (replace(still, index=i, time=i / fps, is_new=still.is_new and i == 0) for i in range(count))
-        yield Shot(views, shot.keyframes)
+        yield Shot(views, shot.memory)
 
 
 def prompt_shots(settings: Settings) -> list[Shot]:
-    return [Shot([View(0, 0.0, None, Camera(*settings.size))])]
+    return [Shot([View(0, 0.0, None, Camera(*settings.size))], SphereMemory(settings.size))]
 
 
 def _view(frame: SourceFrame, camera: Camera, settings: Settings, shot: int) -> View:

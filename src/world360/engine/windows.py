@@ -15,6 +15,7 @@ from world360.engine.memory.exposure import gain_between, sparse_grid, with_gain
 from world360.engine.memory.projection import Projection
 from world360.engine.motion import Transition, enlarged
 from world360.native.arrays import Image
+from world360.recon.viewpoint import Viewpoint
 
 CAUSAL_FIRST_WINDOW = 17  # frames; short, so that a stream starts soon
 
@@ -55,13 +56,16 @@ class Scheduler:
         return self._moving_fills(views) if self.generator.fps else self._still_fills(iter(views))
 
     def _still_fills(self, views: Iterator[View]) -> Iterator[Filled]:
-        """One panorama stands for a window. It is remembered, so later windows have nothing left to generate."""
+        """One panorama stands for a window. It is remembered, so another is made only for holes that open later."""
         first = next(views)
         opening = [first, *islice(views, self._first_window - 1)] if first.is_new else [first]
         opening = [self.observe(view) for view in opening]
         for view in chain(opening, map(self.observe, views)):
-            if self.state.index == 0:
-                (result,) = self.generate([Sample(view.time, view)], [self.recall(view)])
+            for position in self.memory.unfilled(view.camera.position):
+                there = view
+                if not np.array_equal(position, view.camera.position):  # the live picture was not taken there
+                    there = replace(view, image=None, camera=replace(view.camera, position=position))
+                (result,) = self.generate([Sample(view.time, there)], [self.recall(there)])
                 self.keep(result)
             yield view, None
 
@@ -101,7 +105,7 @@ class Scheduler:
 
     def observe(self, view: View) -> View:
         if view.is_new and view.image is not None:
-            self.memory.remember(view.image, view.camera)
+            self.memory.remember(Viewpoint(view.camera, view.image))
         return replace(view, is_new=False)
 
     def sample(self, view: View) -> Sample | None:
@@ -134,7 +138,7 @@ class Scheduler:
     def keep(self, result: Sample) -> None:
         """Write a result back to the memory."""
         assert result.panorama is not None
-        self.memory.imagine(enlarged(result.panorama, self.memory.size))
+        self.memory.imagine(enlarged(result.panorama, self.memory.size), result.view.camera.position)
 
 
 def _window(index: int, overlap: Sequence[Sample], samples: Sequence[Sample], recalls: Sequence[Recall]) -> Window:

@@ -30,3 +30,13 @@ def gain_between(source: Image, target: Image, shared: Mask) -> Floats | None:
 def with_gain(image: Image, gain: Floats) -> Image:
     table = np.arange(256)[:, None, None] * gain
     return cv2.LUT(image, np.rint(table).clip(0, 255).astype(np.uint8))
+
+
+def matched(image: Image, to: Image, shared: Mask) -> Image:
+    """A picture at another's exposure, but never so bright that its highlights are lost."""
+    grid = sparse_grid(shared.shape)
+    gain = gain_between(image[grid], to[grid], shared[grid])
+    if gain is None:
+        return image
+    highlights = np.percentile(image[grid], 97, axis=(0, 1)) * gain
+    return with_gain(image, gain / np.clip(highlights.max() / 255, 1, max(gain.max(), 1)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from world360.native.arrays import Floats, Image, Size
+from world360.native.blend import lay_over
 from world360.native.camera import Camera, fov_from_focal
 from world360.native.region import Region, view_region
 from world360.native.remap import perspective_to_erp
@@ -13,6 +14,11 @@ from world360.native.remap import perspective_to_erp
 FEATHER = 0.04  # inside its edge, over which a picture takes over from what lies beneath
 EDGE_BAND = 0.12  # inside its edge, where its colours are compared with what lies beneath
 REACH = 0.35  # outside its edge, as far as the surroundings are tinted to meet it
+
+
+def lay_over_edge(base: Image, top: Image, inset: Floats, *, wrap: bool) -> None:
+    """Lay `top` over `base`, in place, where its inset is positive."""
+    lay_over(base, top, inset, feather=FEATHER, reach=REACH, band=(0, EDGE_BAND), wrap=wrap)
 
 
 @dataclass(frozen=True)

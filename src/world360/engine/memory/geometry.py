@@ -1,0 +1,64 @@
+"""Depth on the sphere, as nearness (1 / distance): moving it, and guessing it where nothing was seen."""
+
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+from world360.native.arrays import Floats, Size
+from world360.native.blend import spread
+from world360.native.camera import Camera
+from world360.native.remap import resize_erp, shift_erp
+
+_GUESS_SIZE = 128, 64
+
+
+@lru_cache(maxsize=4)
+def sphere_rays(size: Size) -> Floats:
+    return Camera(*size).rays().astype(np.float32)
+
+
+def range_ratio(nearness: Floats, offset: Floats) -> Floats:
+    """How many times further each point is from a centre that lies `offset` back."""
+    along = sphere_rays(nearness.shape[::-1]) @ offset.astype(np.float32)
+    return np.sqrt(np.maximum(1 + nearness * (2 * along + nearness * np.float32(offset @ offset)), 1e-4))
+
+
+def followed(nearness: Floats, offset: Floats) -> Floats:
+    """The same surface from a little way off. It stretches like rubber, so it never tears or flickers."""
+    moved = nearness
+    for _ in range(3):
+        moved = shift_erp(nearness, moved, offset) * np.minimum(range_ratio(moved, offset), 1.5)
+    return moved
+
+
+def completed(nearness: Floats) -> Floats:
+    """NaNs filled smoothly from their surroundings."""
+    known = ~np.isnan(nearness)
+    return spread(np.where(known, nearness, 0)[..., None], known, wrap=True)[..., 0]
+
+
+def corridor(nearness: Floats, heading: Floats, eye_height: float) -> Floats:
+    """A whole sphere's nearness from a part of it: streets, rooms and tunnels run on as they are seen, both ways."""
+    size = nearness.shape[::-1]
+    small = cv2.resize(nearness, _GUESS_SIZE, interpolation=cv2.INTER_NEAREST_EXACT)
+    rays = sphere_rays(_GUESS_SIZE)
+    known = ~np.isnan(small)
+    if not known.any():
+        return np.zeros_like(nearness)
+    sideways = np.linalg.norm(np.cross(rays, heading), axis=2)  # the sine of the angle from the path
+    walls = known & (sideways >= np.percentile(sideways[known], 50))
+    across = spread(np.where(walls, small / np.maximum(sideways, 0.05), 0)[..., None], walls, wrap=True)[..., 0]
+    far_end = np.percentile(small[known], 25) * np.abs(rays @ heading)
+    guess = np.maximum(across * sideways, far_end * np.clip(4 * across / (across.max() + 1e-9), 0, 1))
+    ground = rays[..., 1] / eye_height
+    if not (small[known] < 0.6 * ground[known] - 0.02).any():  # unless something was seen far below it
+        guess = np.maximum(guess, ground)
+    return resize_erp(guess.astype(np.float32), size)
+
+
+def merged(seen: Floats, guess: Floats) -> Floats:
+    """`seen`, with its NaNs taken from `guess`. Close to what was seen, the guess bends to meet it."""
+    known = ~np.isnan(seen)
+    closeness = np.minimum(2 * cv2.blur(known.astype(np.float32), (len(seen) // 16 | 1,) * 2), 1)
+    return np.where(known, seen, np.maximum(guess + closeness * completed(seen - guess), 0))

@@ -1,0 +1,120 @@
+"""A station is a whole panorama with depth at one point of a path, made from the keyframes near it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from world360.engine.memory.base import UNKNOWN_GREY, resized_mask
+from world360.engine.memory.exposure import matched
+from world360.engine.memory.geometry import completed, range_ratio, sphere_rays
+from world360.engine.memory.projection import REACH, lay_over_edge
+from world360.native.arrays import Floats, Image, Mask, Size
+from world360.native.camera import Camera
+from world360.native.cover import cover
+from world360.native.remap import perspective_to_erp, resize_erp, shift_erp
+from world360.native.resize import resize
+
+_LEAST_GAIN = 0.0015  # of the panorama; a keyframe that adds less is passed over
+_MOST_STRETCH = 2.5  # an invention that has been approached and enlarged this much is made anew
+_LEAST_HOLES = 0.01  # of the panorama; less than this stays stretched
+
+
+@dataclass(frozen=True, eq=False)
+class Station:
+    """All but `picture` are at the size of the geometry."""
+
+    position: Floats
+    picture: Image
+    nearness: Floats
+    inset: Floats  # signed distance to the edge of what was seen
+    holes: Mask
+    stretch: Floats  # how much each pixel has been enlarged since it was made
+
+
+@dataclass(frozen=True, eq=False)
+class Keyframe:
+    camera: Camera
+    nearness: Floats
+    load_image: Callable[[], Image]
+
+
+def seen_nearness(position: Floats, keyframes: Iterable[Keyframe], size: Size) -> tuple[Floats, list[Keyframe]]:
+    """What the keyframes, nearest first, show of the geometry round a position; and those that add to it."""
+    nearness, useful = np.full(size[::-1], np.nan, np.float32), []
+    for keyframe in keyframes:
+        rays = keyframe.camera.resized(keyframe.nearness.shape[::-1]).rays()
+        seen = cover(rays, keyframe.nearness, position - keyframe.camera.position, size)
+        new = np.isnan(nearness) & ~np.isnan(seen)
+        if new.mean() > _LEAST_GAIN or not useful:
+            nearness[new] = seen[new]
+            useful.append(keyframe)
+    return nearness, useful
+
+
+def carried_nearness(parent: Station, position: Floats) -> Floats:
+    size = parent.nearness.shape[::-1]
+    return completed(cover(sphere_rays(size), parent.nearness, position - parent.position, size))
+
+
+def build_station(
+    position: Floats, nearness: Floats, keyframes: list[Keyframe], parent: Station | None, size: Size
+) -> Station:
+    """Carry the parent's picture here, and paint the keyframes over it from the furthest to the nearest."""
+    if parent is None:
+        picture = np.full((size[1], size[0], 3), UNKNOWN_GREY, np.uint8)
+        inset, holes, stretch = -np.ones_like(nearness), np.ones(nearness.shape, bool), np.ones_like(nearness)
+    else:
+        picture, inset, holes, stretch = _carry(parent, position, nearness)
+    for keyframe in reversed(keyframes):
+        lead = _paint(picture, holes, keyframe, position, nearness)
+        inset, holes, stretch = np.maximum(inset, lead), holes & (lead <= 0), np.where(lead > 0, 1, stretch)
+    holes = cv2.morphologyEx(holes.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)).view(bool)
+    if parent is not None and holes.mean() < _LEAST_HOLES and not parent.holes.any():
+        holes = np.zeros_like(holes)
+    return Station(position, picture, nearness, inset, holes, stretch)
+
+
+def _carry(parent: Station, position: Floats, nearness: Floats) -> tuple[Image, Floats, Mask, Floats]:
+    offset = position - parent.position
+    layers = np.dstack([parent.nearness, parent.inset, parent.holes, parent.stretch]).astype(np.float32)
+    found, inset, holes, stretch = cv2.split(shift_erp(layers, nearness, offset))
+    ratio = range_ratio(nearness, offset)
+    stretch = stretch * ratio
+    lost = (holes > 0) | (stretch > _MOST_STRETCH) | _is_hidden(found, nearness / ratio, offset)
+    return shift_erp(parent.picture, nearness, offset), np.where(lost, -REACH, inset), lost, stretch
+
+
+def _paint(picture: Image, holes: Mask, keyframe: Keyframe, position: Floats, nearness: Floats) -> Floats:
+    """Lay a keyframe over the picture, wherever it saw the surface. Returns the signed distance to that edge."""
+    camera, size, small = keyframe.camera, picture.shape[1::-1], nearness.shape[::-1]
+    offset = position - camera.position
+    found, inset = perspective_to_erp(keyframe.nearness, camera.rotation, camera.fov_x, small, None, nearness, offset)
+    ratio = range_ratio(nearness, offset)
+    visible = ~_is_hidden(found, nearness / ratio, offset) & ~_is_hidden(nearness / ratio, found, offset)
+    lead = np.minimum(inset, cv2.GaussianBlur(np.where(visible, np.float32(1), np.float32(-1)), None, 1.5))
+    if not (lead > 0).any():
+        return lead
+
+    image = keyframe.load_image()
+    shrink = (
+        float(np.percentile(ratio[lead > 0], 75))
+        * 1.4
+        * size[0]
+        / (2 * np.pi)
+        / camera.resized(image.shape[1::-1]).focal
+    )
+    if shrink < 1:  # the station is further from these things than the camera was
+        image = resize(image, (max(round(image.shape[1] * shrink), 8), max(round(image.shape[0] * shrink), 8)))
+    colour, _ = perspective_to_erp(image, camera.rotation, camera.fov_x, size, None, nearness, offset)
+    fine_lead = resize_erp(lead, size)
+    colour = matched(colour, picture, resized_mask((lead > 0) & ~holes, size))
+    cv2.copyTo(colour, resized_mask(holes & (lead > -REACH), size).view(np.uint8), picture)
+    lay_over_edge(picture, colour, fine_lead, wrap=True)
+    return lead
+
+
+def _is_hidden(front: Floats, back: Floats, offset: Floats) -> Mask:
+    """Whether two nearnesses along a ray are different surfaces, by enough to show from `offset` away."""
+    return (front - back > 0.15 * front) & ((front - back) * np.linalg.norm(offset) > 0.015)

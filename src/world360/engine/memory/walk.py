@@ -1,0 +1,153 @@
+"""The memory of a camera that travels: keyframes with depth, and a chain of stations along their path.
+
+Each station inherits what its neighbour holds, so an invention keeps its place as the camera passes it. Between
+stations, the two nearest are reprojected and faded together. Keyframes and stations wait on disk.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from world360.engine.memory.base import Recall, resized_mask
+from world360.engine.memory.geometry import corridor, followed, merged
+from world360.engine.memory.shelf import Shelf
+from world360.engine.memory.stations import Keyframe, Station, build_station, carried_nearness, seen_nearness
+from world360.native.arrays import Floats, Image, Size
+from world360.native.camera import Camera
+from world360.native.remap import resize_erp, shift_erp
+from world360.recon.viewpoint import Viewpoint
+
+_GEOMETRY_WIDTH = 512
+_SPACING = 0.12  # between stations, as a share of the distance to the nearest quarter of the scene
+_NEIGHBOURS = 32  # keyframes that a station may be painted from
+
+
+def station_spacing(nearness: Floats) -> float:
+    return _SPACING / max(float(np.percentile(nearness, 75)), 1e-3)
+
+
+class WalkMemory:
+    """Remember every keyframe before the first recall."""
+
+    def __init__(self, size: Size, folder: Path, eye_height: float) -> None:
+        self.size = size
+        self._geometry_size = min(size[0], _GEOMETRY_WIDTH), min(size[0], _GEOMETRY_WIDTH) // 2
+        self._eye_height = eye_height
+        self._cameras: list[Camera] = []
+        self._images, self._depths, self._stations = Shelf(folder, 12), Shelf(folder, 64), Shelf(folder, 4)
+        self._sites = np.empty((0, 3))  # where stations stand
+        self._spacings: list[float] = []
+        self._built: set[int] = set()
+        self._recalled: tuple[Floats, Recall] | None = None
+
+    def remember(self, keyframe: Viewpoint) -> None:
+        assert keyframe.depth is not None
+        nearness, position = 1 / keyframe.depth.astype(np.float32), keyframe.camera.position
+        self._images[len(self._cameras)] = {"image": keyframe.image}
+        self._depths[len(self._cameras)] = {"nearness": nearness}
+        self._cameras.append(keyframe.camera)
+        spacing = station_spacing(nearness)
+        if np.linalg.norm(self._sites - position, axis=1).min(initial=np.inf) > spacing:
+            self._sites = np.vstack([self._sites, position])
+            self._spacings.append(spacing)
+
+    @property
+    def keyframe_count(self) -> int:
+        return len(self._cameras)
+
+    def picture(self, index: int) -> Viewpoint:
+        """A keyframe, without its depth."""
+        return Viewpoint(self._cameras[index], self._image(index))
+
+    def imagine(self, panorama: Image, position: Floats) -> None:
+        for index, _ in self._near(position):
+            self._fill(index, panorama, position)
+
+    def _fill(self, index: int, panorama: Image, position: Floats) -> None:
+        station = self._station(index)
+        if not station.holes.any():
+            return
+        offset = station.position - position
+        picture = shift_erp(panorama, station.nearness, offset) if offset.any() else panorama.copy()
+        cv2.copyTo(station.picture, resized_mask(~station.holes, self.size).view(np.uint8), picture)
+        stretch = np.where(station.holes, 1, station.stretch)
+        self._stations[index] = vars(
+            replace(station, picture=picture, holes=np.zeros_like(station.holes), stretch=stretch)
+        )
+        self._recalled = None
+
+    def unfilled(self, position: Floats) -> Iterator[Floats]:
+        for index, _ in self._near(position):
+            if self._station(index).holes.any():
+                yield self._sites[index]
+
+    def recall(self, position: Floats) -> Recall:
+        if self._recalled is None or not np.array_equal(self._recalled[0], position):
+            self._recalled = position, self._between_stations(position)
+        return self._recalled[1]
+
+    def _between_stations(self, position: Floats) -> Recall:
+        near = [(self._station(index), share) for index, share in self._near(position)]
+        station = near[0][0]
+        picture, inset, nearness, holes = station.picture, station.inset, station.nearness, station.holes
+        if not np.array_equal(station.position, position):
+            nearness = _mixed([(followed(s.nearness, position - s.position), share) for s, share in near])
+
+            def here(layer: str) -> np.ndarray:
+                layers = [getattr(s, layer) for s, _ in near]
+                layers = [each.astype(np.float32) if each.dtype == bool else each for each in layers]
+                return _mixed(
+                    [
+                        (shift_erp(each, nearness, position - s.position), share)
+                        for each, (s, share) in zip(layers, near, strict=True)
+                    ]
+                )
+
+            picture, inset = here("picture"), here("inset")
+            holes = here("holes") > 0 if any(s.holes.any() for s, _ in near) else holes
+        return Recall(picture, resize_erp(inset, self.size), holes if holes.any() else None, nearness)
+
+    def _near(self, position: Floats) -> list[tuple[int, float]]:
+        """The two nearest stations and their shares. A share falls to 0 before the third nearest takes its place."""
+        distances = np.linalg.norm(self._sites - position, axis=1)
+        nearest = np.argsort(distances)[:3]
+        if distances[nearest[0]] == 0:
+            return [(int(nearest[0]), 1.0)]
+        weights = 1 / distances[nearest[:2]] - (1 / distances[nearest[2]] if len(nearest) > 2 else 0) + 1e-9
+        return list(zip(nearest[:2].tolist(), (weights / weights.sum()).tolist(), strict=True))
+
+    def _station(self, index: int) -> Station:
+        if index not in self._built:
+            self._stations[index] = vars(self._build(index))
+            self._built.add(index)
+        return Station(**self._stations[index])
+
+    def _build(self, index: int) -> Station:
+        position = self._sites[index]
+        distances = np.linalg.norm([camera.position - position for camera in self._cameras], axis=1)
+        keyframes = map(self._keyframe, np.argsort(distances, kind="stable")[:_NEIGHBOURS].tolist())
+        seen, useful = seen_nearness(position, keyframes, self._geometry_size)
+        parent = None
+        if self._built:
+            parent = self._station(min(self._built, key=lambda other: np.linalg.norm(self._sites[other] - position)))
+            guess = carried_nearness(parent, position)
+        else:
+            heading = self._sites[min(index + 4, len(self._sites) - 1)] - position
+            heading = heading / np.linalg.norm(heading) if heading.any() else self._cameras[0].rotation[:, 2]
+            guess = corridor(seen, heading, self._eye_height)
+        guess = np.minimum(guess, 0.5 / self._spacings[index])  # the path never runs into what was only guessed
+        return build_station(position, merged(seen, guess), useful, parent, self.size)
+
+    def _keyframe(self, index: int) -> Keyframe:
+        return Keyframe(self._cameras[index], self._depths[index]["nearness"], partial(self._image, index))
+
+    def _image(self, index: int) -> Image:
+        return self._images[index]["image"]
+
+
+def _mixed(layers: list[tuple[np.ndarray, float]]) -> np.ndarray:
+    return layers[0][0] if len(layers) == 1 else cv2.addWeighted(*layers[0], *layers[1], 0)

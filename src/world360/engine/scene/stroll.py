@@ -1,0 +1,54 @@
+"""What a walk's 3D world is built from: its finished panoramas with the memory's depth, and its own keyframes."""
+
+from pathlib import Path
+
+import numpy as np
+
+from world360.engine.frames import Frame
+from world360.engine.memory.shelf import Shelf
+from world360.engine.memory.walk import WalkMemory, station_spacing
+from world360.engine.scene.survey import add_colmap, weight_of
+from world360.native.camera import Camera
+from world360.native.remap import resize_erp
+from world360.recon.rig_level import spaced
+from world360.recon.viewpoint import Viewpoint
+from world360.report import Finding, Report
+
+_MOST_PANORAMAS, _MOST_KEYFRAMES, _WIDEST = 32, 24, 2048
+
+
+class Stroll:
+    """Watches one shot's frames go by, and shelves one at each step along the path."""
+
+    def __init__(self, memory: WalkMemory, folder: Path) -> None:
+        self._memory, self._shelf = memory, Shelf(folder, 1)
+        self._positions: list[np.ndarray] = []
+        self._spacing = 0.0
+
+    def add(self, frame: Frame) -> None:
+        assert frame.nearness is not None
+        position = frame.camera.position
+        if self._positions and np.linalg.norm(position - self._positions[-1]) < self._spacing:
+            return
+        width = min(frame.image.shape[1], _WIDEST)
+        image = resize_erp(frame.image, (width, width // 2))
+        self._shelf[len(self._positions)] = {
+            "image": image,
+            "nearness": frame.nearness,
+            "weight": weight_of(frame.observed),
+        }
+        self._positions.append(position)
+        self._spacing = station_spacing(frame.nearness)
+
+    def survey(self, folder: Path, report: Report) -> list[Viewpoint]:
+        viewpoints = []
+        for index in spaced(len(self._positions), _MOST_PANORAMAS):
+            kept = self._shelf[index]
+            camera = Camera(*kept["image"].shape[1::-1], position=self._positions[index])
+            with np.errstate(divide="ignore"):
+                viewpoints.append(Viewpoint(camera, kept["image"], 1 / kept["nearness"], kept["weight"]))
+        add_colmap(folder, viewpoints, report)
+        count = self._memory.keyframe_count
+        detail = f"from the parallax of {count} keyframes where seen, and guessed elsewhere"
+        report.findings["depth"] = Finding("stereo", True, detail)
+        return viewpoints + [self._memory.picture(index) for index in spaced(count, _MOST_KEYFRAMES)]
