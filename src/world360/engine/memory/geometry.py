@@ -38,6 +38,17 @@ def completed(nearness: Floats) -> Floats:
     return spread(np.where(known, nearness, 0)[..., None], known, wrap=True)[..., 0]
 
 
+def smoothed(nearness: Floats, sigma: float) -> Floats:
+    """Blurred by `sigma` pixels, leaving the NaNs out."""
+    if sigma < 0.5:
+        return nearness
+    known, margin = ~np.isnan(nearness), int(3 * sigma)
+    weighted = np.dstack([np.where(known, nearness, 0), known]).astype(np.float32)
+    wide = cv2.GaussianBlur(cv2.copyMakeBorder(weighted, 0, 0, margin, margin, cv2.BORDER_WRAP), None, sigma)
+    total, weight = cv2.split(wide[:, margin:-margin])
+    return total / np.maximum(weight, 1e-6)
+
+
 def corridor(nearness: Floats, heading: Floats, eye_height: float) -> Floats:
     """A whole sphere's nearness from a part of it: streets, rooms and tunnels run on as they are seen, both ways."""
     size = nearness.shape[::-1]

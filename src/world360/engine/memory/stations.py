@@ -8,7 +8,7 @@ import numpy as np
 
 from world360.engine.memory.base import UNKNOWN_GREY, resized_mask
 from world360.engine.memory.exposure import matched
-from world360.engine.memory.geometry import completed, range_ratio, sphere_rays
+from world360.engine.memory.geometry import completed, range_ratio, smoothed, sphere_rays
 from world360.engine.memory.projection import REACH, lay_over_edge
 from world360.native.arrays import Floats, Image, Mask, Size
 from world360.native.camera import Camera
@@ -45,10 +45,13 @@ def seen_nearness(position: Floats, keyframes: Iterable[Keyframe], size: Size) -
     nearness, useful = np.full(size[::-1], np.nan, np.float32), []
     for keyframe in keyframes:
         rays = keyframe.camera.resized(keyframe.nearness.shape[::-1]).rays()
-        seen = cover(rays, keyframe.nearness, position - keyframe.camera.position, size)
+        offset = position - keyframe.camera.position
+        seen = cover(rays, keyframe.nearness, offset, size)
         new = np.isnan(nearness) & ~np.isnan(seen)
         if new.mean() > _LEAST_GAIN or not useful:
-            nearness[new] = seen[new]
+            # Errors along the keyframe's rays show as bumps, the more so the further round they are seen from.
+            parallax = float(np.linalg.norm(offset) * np.median(seen[new])) if new.any() else 0.0
+            nearness[new] = smoothed(seen, min(parallax, 1.5) * size[0] / 150)[new]
             useful.append(keyframe)
     return nearness, useful
 
@@ -92,8 +95,9 @@ def _paint(picture: Image, holes: Mask, keyframe: Keyframe, position: Floats, ne
     offset = position - camera.position
     found, inset = perspective_to_erp(keyframe.nearness, camera.rotation, camera.fov_x, small, None, nearness, offset)
     ratio = range_ratio(nearness, offset)
-    visible = ~_is_hidden(found, nearness / ratio, offset) & ~_is_hidden(nearness / ratio, found, offset)
-    lead = np.minimum(inset, cv2.GaussianBlur(np.where(visible, np.float32(1), np.float32(-1)), None, 1.5))
+    # Small patches that seem hidden are mostly noise in the depth, and would leave ragged edges.
+    hidden = cv2.GaussianBlur(_is_hidden(found, nearness / ratio, offset).astype(np.float32), None, len(inset) / 100)
+    lead = np.minimum(inset, 0.6 - hidden)
     if not (lead > 0).any():
         return lead
 
@@ -117,4 +121,4 @@ def _paint(picture: Image, holes: Mask, keyframe: Keyframe, position: Floats, ne
 
 def _is_hidden(front: Floats, back: Floats, offset: Floats) -> Mask:
     """Whether two nearnesses along a ray are different surfaces, by enough to show from `offset` away."""
-    return (front - back > 0.15 * front) & ((front - back) * np.linalg.norm(offset) > 0.015)
+    return (front - back > 0.25 * front) & ((front - back) * np.linalg.norm(offset) > 0.015)

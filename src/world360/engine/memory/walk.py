@@ -7,6 +7,7 @@ stations, the two nearest are reprojected and faded together. Keyframes and stat
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 import cv2
@@ -14,6 +15,7 @@ import numpy as np
 
 from world360.engine.memory.base import Recall, resized_mask
 from world360.engine.memory.geometry import corridor, followed, merged
+from world360.engine.memory.projection import lay_over_edge
 from world360.engine.memory.shelf import Shelf
 from world360.engine.memory.stations import Keyframe, Station, build_station, carried_nearness, seen_nearness
 from world360.native.arrays import Floats, Image, Size
@@ -82,6 +84,8 @@ class WalkMemory:
 
     def unfilled(self, position: Floats) -> Iterator[Floats]:
         for index, _ in self._near(position):
+            if not self._built:
+                self._echo(index)
             if self._station(index).holes.any():
                 yield self._sites[index]
 
@@ -128,19 +132,44 @@ class WalkMemory:
 
     def _build(self, index: int) -> Station:
         position = self._sites[index]
-        distances = np.linalg.norm([camera.position - position for camera in self._cameras], axis=1)
-        keyframes = map(self._keyframe, np.argsort(distances, kind="stable")[:_NEIGHBOURS].tolist())
-        seen, useful = seen_nearness(position, keyframes, self._geometry_size)
+        seen, useful = self._seen_from(position)
         parent = None
         if self._built:
             parent = self._station(min(self._built, key=lambda other: np.linalg.norm(self._sites[other] - position)))
             guess = carried_nearness(parent, position)
         else:
-            heading = self._sites[min(index + 4, len(self._sites) - 1)] - position
-            heading = heading / np.linalg.norm(heading) if heading.any() else self._cameras[0].rotation[:, 2]
-            guess = corridor(seen, heading, self._eye_height)
+            further_on, _ = self._seen_from(self._echo_site(index))
+            likely = np.where(np.isnan(seen), further_on, seen)
+            guess = merged(likely, corridor(likely, self._heading(index), self._eye_height))
         guess = np.minimum(guess, 0.5 / self._spacings[index])  # the path never runs into what was only guessed
         return build_station(position, merged(seen, guess), useful, parent, self.size)
+
+    def _seen_from(self, position: Floats) -> tuple[Floats, list[Keyframe]]:
+        distances = np.linalg.norm([camera.position - position for camera in self._cameras], axis=1)
+        keyframes = map(self._keyframe, np.argsort(distances, kind="stable")[:_NEIGHBOURS].tolist())
+        return seen_nearness(position, keyframes, self._geometry_size)
+
+    def _heading(self, index: int) -> Floats:
+        along = self._sites[min(index + 2, len(self._sites) - 1)] - self._sites[max(index - 2, 0)]
+        return along / np.linalg.norm(along) if along.any() else self._cameras[0].rotation[:, 2]
+
+    def _echo_site(self, index: int) -> Floats:
+        """The far end of the straight stretch that starts here. What is beside and behind it has been seen."""
+        ahead = range(index, min(index + _NEIGHBOURS, len(self._sites)))
+        straight = takewhile(lambda other: self._heading(other) @ self._heading(index) > 0.94, ahead)
+        return self._sites[max(straight)]
+
+    def _echo(self, index: int) -> None:
+        """Fill the start's holes with the same street from further on, which has the right perspective."""
+        station, site = self._station(index), self._echo_site(index)
+        seen, useful = self._seen_from(site)
+        echo = build_station(site, merged(seen, station.nearness), useful, None, self.size)
+        if (station.holes > echo.holes).mean() > 0.15:
+            picture = echo.picture
+            cv2.copyTo(station.picture, resized_mask(echo.holes, self.size).view(np.uint8), picture)
+            lay_over_edge(picture, station.picture, resize_erp(station.inset, self.size), wrap=True)
+            self._stations[index] = vars(replace(station, picture=picture, holes=station.holes & echo.holes))
+            self._recalled = None
 
     def _keyframe(self, index: int) -> Keyframe:
         return Keyframe(self._cameras[index], self._depths[index]["nearness"], partial(self._image, index))
