@@ -8,7 +8,9 @@ import numpy as np
 from scipy import ndimage
 
 from world360.native.arrays import Floats, Image, Ints
+from world360.native.blend import spread
 from world360.native.remap import resize_erp
+from world360.recon.viewpoint import SKY_DISTANCE
 
 WIDTH, HEIGHT = 256, 128  # at which the picture is read
 DEPTH_SIZE = 1024, 512
@@ -22,7 +24,6 @@ _ROW = 180 / HEIGHT  # degrees
 @dataclass(frozen=True)
 class Layout:
     depth: Floats  # [h, w] metres along the ray; inf for sky
-    solid_depth: Floats  # the same, with all that is above the skyline at inf
     indoors: bool
 
 
@@ -45,12 +46,22 @@ def read_layout(panorama: Image, camera_height: float) -> Layout:
         nearness = np.maximum(nearness, rise / (np.clip(ceiling, *CEILING_RANGE) * camera_height))
     else:  # a little sky stuck to a roof shows less than a roof stuck to the sky
         skyline = ndimage.gaussian_filter1d(ndimage.maximum_filter1d(skyline, 7, mode="wrap"), 2, mode="wrap") + 1
-        past_skyline = np.degrees(np.arctan(rise)) - _widened(skyline)
-        # The sky recedes gradually, so that it stretches when one moves, and never tears.
-        nearness *= np.clip(1 - past_skyline / SKY_RAMP, 0, 1)
+        nearness = np.where(rise > np.tan(np.radians(_widened(skyline))), 0, nearness)
     with np.errstate(divide="ignore"):
-        depth = (np.sqrt(1 + rise**2) / nearness).astype(np.float32)
-    return Layout(depth, depth if indoors else np.where(past_skyline > 0, np.inf, depth), indoors)
+        return Layout((np.sqrt(1 + rise**2) / nearness).astype(np.float32), indoors)
+
+
+def with_receding_sky(depth: Floats) -> Floats:
+    """From one viewpoint nothing is known behind the skyline. A sky that recedes gradually never tears from it."""
+    sky = depth >= SKY_DISTANCE
+    if not sky.any():
+        return depth
+    nearness = 1 / np.nan_to_num(depth, nan=np.inf)
+    carried = spread(nearness[..., None], depth < SKY_DISTANCE, wrap=True)[..., 0]
+    margin = round(SKY_RAMP / 360 * depth.shape[1]) + 1
+    padded = np.pad(sky.astype(np.uint8), ((0, 0), (margin, margin)), "wrap")
+    away = cv2.distanceTransform(padded, cv2.DIST_L2, 5)[:, margin:-margin]
+    return np.where(sky, 1 / np.maximum(carried * (1 - away.clip(max=margin) / margin), 1 / SKY_DISTANCE), depth)
 
 
 def _widened(columns: Floats) -> Floats:

@@ -41,6 +41,16 @@ def fuse_mesh(surfaces: Sequence[Surface]) -> trimesh.Trimesh:
     return mesh
 
 
+def floor_drop(mesh: trimesh.Trimesh, eye: Floats) -> float | None:
+    """How far the floor lies under a place in the world: the median of the level faces within 45° of straight down."""
+    offsets = mesh.triangles_center @ GLTF_FROM_WORLD - eye
+    under = (mesh.face_normals[:, 1] > 0.7) & (np.hypot(offsets[:, 0], offsets[:, 2]) < offsets[:, 1])
+    if not under.any():
+        return None
+    solid_angles = mesh.area_faces[under] / np.square(offsets[under]).sum(axis=1)
+    return float(np.quantile(offsets[under, 1], 0.5, weights=solid_angles, method="inverted_cdf"))
+
+
 def _grid(surfaces: Sequence[Surface]) -> list[Floats]:
     """Grid lines along x, y and z round all that is not sky: even along the path, and ever wider beyond it."""
     path = np.array([surface.camera.position for surface in surfaces])

@@ -1,5 +1,7 @@
 """The rasteriser in plain PyTorch: the oracle for the Numba kernels, and the trainer's on GPUs that lack gsplat."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -22,7 +24,11 @@ def split_table(table: Tensor, degree: int) -> tuple[Tensor, Tensor, Tensor, Ten
     return means, rotations, log_scales.exp(), logits[:, 0].sigmoid(), sh.unflatten(1, (-1, 3))
 
 
-def draw(table: Tensor, degree: int, camera: Camera, background: Tensor) -> Tensor:  # -> [3, H, W]
+def draw(table: Tensor, degree: int, cameras: Sequence[Camera], backgrounds: Tensor) -> Tensor:  # -> [C, 3, H, W]
+    return torch.stack([_draw_one(table, degree, *each) for each in zip(cameras, backgrounds, strict=True)])
+
+
+def _draw_one(table: Tensor, degree: int, camera: Camera, background: Tensor) -> Tensor:
     size = table.new_tensor(camera.size)
     with torch.no_grad():
         seen = _project(table[:, : SH + 3], 0, camera)[-1]

@@ -57,6 +57,11 @@ class Surface:
         """The cosine between each ray and the surface's normal."""
         return 1 / np.sqrt(1 + self.tilts[0] ** 2 + self.tilts[1] ** 2)
 
+    @cached_property
+    def clearance(self) -> Floats:  # [h, w]
+        """The least distance near each pixel: thin things that the depth map blurs are not inside it."""
+        return cv2.erode(self.distance, np.ones((self.camera.width // 100 | 1,) * 2))
+
     def distance_at(self, u: Floats, v: Floats) -> Floats:
         """Between pixels too, without blending across breaks. `u` and `v` run from 0 to 1 over the panorama."""
         width, height = self.camera.size

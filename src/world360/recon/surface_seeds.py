@@ -28,8 +28,8 @@ THICKNESS = 0.3  # in sigmas
 SETBACK = 1.0  # how far a coarse disc lies behind the surface, in its own longest sigmas
 FINE_LOGIT, BASE_LOGIT = 1.0, 3.0
 LEAST_GAIN = 4.0  # squared 8-bit levels: detail fainter than this is not worth a splat
-BACKDROP_WIDTH = 128  # of the panorama that a backdrop is made from
-BACKDROP_REACH = 7  # of its pixels: how far it carries on behind near things
+BACKDROP_HEIGHT = 64  # of the panorama that a backdrop is made from
+BACKDROP_REACH = 20.0  # degrees that it carries on behind near things
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,15 @@ def seed_splats(surfaces: Sequence[Surface], budget: int) -> Splats:
     return Splats.concatenate([_discs(offer, offer.taken(high)) for offer in offers])[-budget:]
 
 
-def backdrop(surface: Surface, at_sky: bool) -> Splats:
+def backdrop(surface: Surface, budget: int, at_sky: bool) -> Splats:
     """A closed, blurred shell that shows wherever a step aside would open a hole, and is hidden otherwise.
 
     It lies just behind the farthest things in each direction or, with `at_sky`, behind the sky.
     """
-    size = BACKDROP_WIDTH, BACKDROP_WIDTH // 2
+    height = min(BACKDROP_HEIGHT // (1 + at_sky), math.isqrt(budget // 6))  # a tenth of the budget at most
+    size = 2 * height, height
     nearness = resize_erp(1 / surface.distance, size)
-    around = {"size": 2 * BACKDROP_REACH + 1, "mode": ("nearest", "wrap")}
+    around = {"size": 2 * round(BACKDROP_REACH / 180 * height) + 1, "mode": ("nearest", "wrap")}
     farthest = ndimage.minimum_filter(nearness, **around)
     at_break = resize_erp(surface.breaks.astype(np.float32), size) > 0
     hidden = at_break | (ndimage.maximum_filter(at_break, **around) & (nearness > 1.3 * farthest))

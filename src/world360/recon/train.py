@@ -1,6 +1,6 @@
 """The splat trainer: what is trained on, for how long and how fast. A `Stepper` does the arithmetic."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,8 +16,10 @@ from world360.native.raster_table import (
     SH,
     splats_from_table,
     table_from_splats,
+    table_width,
 )
 from world360.native.splats import SH_DC, Splats
+from world360.recon.surface import Surface
 from world360.recon.train_growth import regrow
 from world360.recon.train_views import View, cut_views
 from world360.recon.viewpoint import Viewpoint, pixel_sizes
@@ -32,16 +34,18 @@ class Stepper(Protocol):
 
     name: str
 
-    def load(self, table: Floats) -> None: ...
+    def load(self, table: Floats, degree: int) -> None: ...
 
-    def read(self, columns: slice) -> tuple[Floats, Floats]:
-        """These columns of the table, and of its mean squared gradient."""
+    def read(self, columns: slice) -> Floats: ...
+
+    def read_squares(self, columns: slice) -> Floats:
+        """The running mean of the squared gradient."""
 
     def rearrange(self, rows: Ints, geometry: Floats) -> None:
         """Keep `rows`, which may repeat, and replace their first columns by `geometry`."""
 
-    def run(self, views: Sequence[View], order: Ints, gains: Floats, degree: int, rules: Floats) -> Floats:
-        """Learn from `views` in `order`, each over a random background, under `adam_step`'s rules [steps, 3, width].
+    def run(self, views: Sequence[View], order: Ints, gains: Floats, backgrounds: Floats, rules: Floats) -> Floats:
+        """Learn from `views` in `order`. Each step has its background [3] and its rules for `adam_step`.
 
         Returns each view's weighted sums [views, 2, 3] of the drawn picture and of the target.
         """
@@ -49,45 +53,68 @@ class Stepper(Protocol):
 
 @dataclass(frozen=True)
 class Plan:
+    """Shares are of the rounds, from the start."""
+
     rounds: int  # each cuts new views, and ends by adjusting exposure and growth
-    repeats: int  # of every view in a round
     budget: int  # the most splats
-    degree: int = 0  # of the harmonics, which join for the last third
-    coarse_rounds: int = 0  # the first ones, at half resolution
-    growth_rounds: int = 0  # the first ones, after which splats are pruned and split
+    repeats: int = 1  # of every view in a round
+    degree: int = 0  # of the harmonics
+    plain_share: float = 0.6  # base colour learns alone at first, so that it can stand alone in simple viewers
+    coarse_share: float = 0.0  # at half resolution
+    growth_share: float = 0.0
     # Adam's first rates for position (in splat sizes), log scale, quaternion, logit, base colour and harmonics.
-    rates: tuple[float, ...] = (0.1, 0.03, 0.01, 0.1, 0.03, 0.002)
-    decay: float = 0.1  # the last rates over the first
+    rates: tuple[float, ...] = (0.2, 0.1, 0.04, 0.4, 0.12, 0.0)
+    decay: float = 0.2  # the last rates over the first
 
 
 def train(
-    seeds: Splats, viewpoints: Sequence[Viewpoint], plan: Plan, stepper: Stepper, seed: int = 0
-) -> Iterator[Splats]:
-    """Improve `seeds` against the viewpoints' pictures, yielding after each round."""
-    rng = np.random.default_rng(seed)
-    table = table_from_splats(seeds.with_degree(plan.degree))
-    table[:, FINEST] = np.log(FINEST_PIXELS * pixel_sizes(seeds.means, viewpoints))
-    stepper.load(table)
+    seeds: Splats,
+    viewpoints: Sequence[Viewpoint],
+    plan: Plan,
+    stepper: Stepper,
+    surfaces: Sequence[Surface] = (),
+    seed: int = 0,
+) -> Iterator[Callable[[], Splats]]:
+    """Improve the seeds' shapes and base colours against the viewpoints' pictures.
+
+    After each round this yields a function that fetches the splats. Those that all `surfaces` see through are dropped.
+    """
+    rng, degree = np.random.default_rng(seed), 0
+
+    def load(splats: Splats) -> None:
+        table = table_from_splats(splats.with_degree(degree))
+        table[:, FINEST] = np.log(FINEST_PIXELS * pixel_sizes(splats.means, viewpoints))
+        stepper.load(table, degree)
+
+    def fetch() -> Splats:
+        return splats_from_table(stepper.read(slice(None)), degree)
+
+    load(seeds)
     gains = np.ones((len(viewpoints), 3))  # what brings each viewpoint's picture to the world's exposure
-    turns = rng.permutation(len(viewpoints))
+    turns, growth_rounds = rng.permutation(len(viewpoints)), round(plan.growth_share * plan.rounds)
     for number in range(plan.rounds):
+        if degree < plan.degree and number >= plan.plain_share * plan.rounds:
+            splats, degree = fetch(), plan.degree
+            load(splats)
         sources = np.roll(turns, -number * VIEWPOINTS_PER_ROUND)[:VIEWPOINTS_PER_ROUND]
-        shrink = 2 if number < plan.coarse_rounds else 1
-        views = [view for source in sources for view in cut_views(source, viewpoints[source], shrink, rng)]
+        shrink = 2 if number < round(plan.coarse_share * plan.rounds) else 1
+        views = cut_views(viewpoints, sources, shrink, rng)
         order = np.concatenate([rng.permutation(len(views)) for _ in range(plan.repeats)])
-        rules = _rules(plan, table.shape[1], (number + np.arange(len(order)) / len(order)) / plan.rounds)
-        sums = stepper.run(views, order, gains, plan.degree if 3 * number >= 2 * plan.rounds else 0, rules)
-        gains = _match_exposure(gains, views, sums)
-        if number < plan.growth_rounds:
-            geometry, squares = stepper.read(slice(SH))
-            room = max(plan.budget - len(geometry), 0) // (plan.growth_rounds - number)
-            stepper.rearrange(*regrow(geometry, squares, viewpoints, min(len(geometry) + room, plan.budget)))
-        yield splats_from_table(stepper.read(slice(None))[0], plan.degree)
+        rules = _rules(plan, degree, (number + np.arange(len(order)) / len(order)) / plan.rounds)
+        backgrounds = rng.random((len(order), 3), np.float32)  # a hole never matches them, so it closes
+        gains = _match_exposure(gains, views, stepper.run(views, order, gains, backgrounds, rules))
+        if number < growth_rounds or (growth_rounds and number == plan.rounds - 1):
+            geometry, squares = stepper.read(slice(SH)), stepper.read_squares(slice(MEAN, LOG_SCALE))
+            left = growth_rounds - number
+            budget = len(geometry) + (plan.budget - len(geometry)) // left if left > 0 else 0
+            stepper.rearrange(*regrow(geometry, squares, viewpoints, surfaces, budget))
+        yield fetch
 
 
-def _rules(plan: Plan, width: int, progress: Floats) -> Floats:  # [steps] -> [steps, 3, width]
+def _rules(plan: Plan, degree: int, progress: Floats) -> Floats:  # [steps] -> [steps, 3, width]
+    width = table_width(degree)
     rates, lowest, highest = np.zeros(width), np.full(width, -1e30), np.full(width, 1e30)
-    ends = (MEAN, LOG_SCALE, ROTATION, LOGIT, SH, SH + 3, SH + 3 * (plan.degree + 1) ** 2)
+    ends = (MEAN, LOG_SCALE, ROTATION, LOGIT, SH, SH + 3, SH + 3 * (degree + 1) ** 2)
     rates[: ends[-1]] = np.repeat(plan.rates, np.diff(ends))
     highest[LOGIT] = MOST_LOGIT
     # Many viewers keep base colour in a byte. The margin keeps black splats learning.

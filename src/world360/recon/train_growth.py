@@ -4,26 +4,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from world360.native.arrays import Floats, Ints
+from world360.native.arrays import Floats, Ints, Mask
 from world360.native.raster_table import LOG_SCALE, LOGIT, MEAN, ROTATION
+from world360.recon.surface import Surface
 from world360.recon.viewpoint import Viewpoint, pixel_sizes
 
 LEAST_LOGIT = -3.0  # opacity 0.05
 LEAST_SPLIT_PIXELS = 1.0  # a splat whose longest sigma is shorter than this in its nearest view stays whole
+AFLOAT = 0.8  # of the distance to the surface behind
 MOST_SPLIT = 0.3  # of all splats, in one round
 HALF_OFFSET, HALF_SCALE = 0.65, 0.7  # where the halves lie and how long they are, in the whole's longest sigma
 
 
-def regrow(geometry: Floats, squares: Floats, viewpoints: Sequence[Viewpoint], budget: int) -> tuple[Ints, Floats]:
-    """Given the table's first columns and their mean squared gradients, the rows to keep and their new geometry.
+def regrow(
+    geometry: Floats, squares: Floats, viewpoints: Sequence[Viewpoint], surfaces: Sequence[Surface], budget: int
+) -> tuple[Ints, Floats]:
+    """Given the table's first columns and the positions' mean squared gradients: the rows to keep, and their geometry.
 
     A split splat's row appears twice. A splat fits badly if the views keep pulling it about.
     """
     log_scales = geometry[:, LOG_SCALE:ROTATION]
     longest = np.exp(np.maximum.reduce(list(log_scales.T)))
-    kept = geometry[:, LOGIT] > LEAST_LOGIT
+    kept = (geometry[:, LOGIT] > LEAST_LOGIT) & ~_afloat(geometry[:, MEAN:LOG_SCALE], surfaces)
     pixel = pixel_sizes(geometry[:, MEAN:LOG_SCALE], viewpoints)
-    unrest = np.sqrt(np.einsum("ni->n", squares[:, MEAN:LOG_SCALE])) * pixel
+    unrest = np.sqrt(np.einsum("ni->n", squares)) * pixel
     unrest *= kept & (longest > LEAST_SPLIT_PIXELS * pixel)
     count = min(budget - np.count_nonzero(kept), int(MOST_SPLIT * len(kept)), np.count_nonzero(unrest))
     copies = kept.astype(np.intp)
@@ -38,6 +42,17 @@ def regrow(geometry: Floats, squares: Floats, viewpoints: Sequence[Viewpoint], b
     grown[halves, MEAN:LOG_SCALE] += offsets[:, None] * _turned(np.eye(3)[axis], grown[halves, ROTATION:LOGIT])
     grown[halves, LOG_SCALE + axis] += np.log(HALF_SCALE)
     return rows, grown
+
+
+def _afloat(means: Floats, surfaces: Sequence[Surface]) -> Mask:
+    """Whether every depth map sees well past each point."""
+    suspects = np.arange(len(means) if surfaces else 0)
+    for surface in surfaces:
+        pixels, distances = surface.locate(means[suspects])
+        suspects = suspects[distances < AFLOAT * surface.clearance.take(pixels)]
+    afloat = np.zeros(len(means), bool)
+    afloat[suspects] = True
+    return afloat
 
 
 def _turned(vectors: Floats, quaternions: Floats) -> Floats:  # [N, 3], [N, 4] wxyz -> [N, 3]

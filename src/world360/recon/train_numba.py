@@ -15,23 +15,25 @@ from world360.recon.train_views import View
 class NumbaStepper:
     name = "numba"
 
-    def load(self, table: Floats) -> None:
-        self._table, self._mean, self._square = table.copy(), np.zeros_like(table), np.zeros_like(table)
+    def load(self, table: Floats, degree: int) -> None:
+        self._table, self._degree = table.copy(), degree
+        self._mean, self._square = np.zeros_like(table), np.zeros_like(table)
 
-    def read(self, columns: slice) -> tuple[Floats, Floats]:
-        return self._table[:, columns], self._square[:, columns]
+    def read(self, columns: slice) -> Floats:
+        return self._table[:, columns]
+
+    def read_squares(self, columns: slice) -> Floats:
+        return self._square[:, columns]
 
     def rearrange(self, rows: Ints, geometry: Floats) -> None:
         self._table, self._mean, self._square = (a.take(rows, axis=0) for a in (self._table, self._mean, self._square))
         self._table[:, : geometry.shape[1]] = geometry
 
-    def run(self, views: Sequence[View], order: Ints, gains: Floats, degree: int, rules: Floats) -> Floats:
-        sums = np.zeros((len(views), 2, 3))
-        backgrounds = np.random.default_rng(order).random((len(order), 3), np.float32)
+    def run(self, views: Sequence[View], order: Ints, gains: Floats, backgrounds: Floats, rules: Floats) -> Floats:
+        sums, state = np.zeros((len(views), 2, 3)), (self._table, self._mean, self._square)
         for index, background, rule in zip(order, backgrounds, rules, strict=True):
             view = views[index]
-            drawing = Drawing(self._table, degree, view.camera, background)
+            drawing = Drawing(self._table, self._degree, view.camera, background)
             d_image, sums[index] = loss_gradient(drawing.image, view.planes, gains[view.source], view.weights)
-            state = self._table, self._mean, self._square
             run_parallel(adam_step, len(drawing.visible), drawing.visible, drawing.gradients(d_image), *state, rule)
         return sums

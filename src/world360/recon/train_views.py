@@ -1,11 +1,12 @@
 """The pinhole pictures that splats are trained on."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from world360.native.arrays import Floats, Image
+from world360.native.arrays import Floats, Image, Ints
 from world360.native.camera import Camera, rotation_from_angles
 from world360.native.cube import CUBE_ROTATIONS
 from world360.native.raster_loss import BLOCK
@@ -21,11 +22,13 @@ class View:
     weights: Floats  # [H // BLOCK, W // BLOCK]
 
 
-def cut_views(source: int, viewpoint: Viewpoint, shrink: int, rng: np.random.Generator) -> list[View]:
-    """A pinhole's own picture, or the six faces of a cube turned at random in a panorama.
+def cut_views(viewpoints: Sequence[Viewpoint], sources: Ints, shrink: int, rng: np.random.Generator) -> list[View]:
+    """Views of the viewpoints at `sources`, with `shrink` times fewer pixels each way."""
+    return [view for source in sources for view in _cut(source, viewpoints[source], shrink, rng)]
 
-    Renderers sort splats along the line of sight, so a world trained on fixed faces looks right only along them.
-    """
+
+def _cut(source: int, viewpoint: Viewpoint, shrink: int, rng: np.random.Generator) -> list[View]:
+    """A pinhole's own picture, or six faces of a panorama."""
     whole = viewpoint.camera
     weight = np.ones((2, 4), np.float32) if viewpoint.weight is None else viewpoint.weight.astype(np.float32)
     if not whole.is_panoramic:
@@ -34,15 +37,24 @@ def cut_views(source: int, viewpoint: Viewpoint, shrink: int, rng: np.random.Gen
         weights = cv2.resize(weight, (width // BLOCK, height // BLOCK), interpolation=cv2.INTER_AREA)
         return [View(source, whole.resized(size), _planes(image), weights)]
 
-    blocks = max(2, round(2 * whole.focal / shrink / BLOCK))
-    face = Camera(blocks * BLOCK, blocks * BLOCK, 90.0, position=whole.position)
-    cube = rotation_from_angles(rng.uniform(0, 360), np.degrees(np.arcsin(rng.uniform(-1, 1))), rng.uniform(0, 360))
     views = []
-    for side in CUBE_ROTATIONS.values():
-        image = erp_to_perspective(viewpoint.image, cube @ side, face.fov_x, face.size)
-        weights = erp_to_perspective(weight, cube @ side, face.fov_x, (blocks, blocks))
-        views.append(View(source, replace(face, rotation=whole.rotation @ cube @ side), _planes(image), weights))
+    for face in cube_faces(whole, shrink, rng):
+        turn = whole.rotation.T @ face.rotation
+        image = erp_to_perspective(viewpoint.image, turn, face.fov_x, face.size)
+        weights = erp_to_perspective(weight, turn, face.fov_x, (face.width // BLOCK,) * 2)
+        views.append(View(source, face, _planes(image), weights))
     return views
+
+
+def cube_faces(panorama: Camera, shrink: int, rng: np.random.Generator) -> list[Camera]:
+    """Six pinholes that together see all round, with the panorama's pixel density at their centres.
+
+    The cube is turned at random: renderers sort splats along the line of sight, so a world trained on fixed faces
+    looks right only along them.
+    """
+    side = BLOCK * max(2, round(2 * panorama.focal / shrink / BLOCK))
+    cube = rotation_from_angles(rng.uniform(0, 360), np.degrees(np.arcsin(rng.uniform(-1, 1))), rng.uniform(0, 360))
+    return [Camera(side, side, 90.0, cube @ face, panorama.position) for face in CUBE_ROTATIONS.values()]
 
 
 def _planes(image: Image) -> Image:  # [H, W, 3] -> [3, H, W]

@@ -26,6 +26,12 @@ def pixel_sizes(points: Floats, viewpoints: Sequence[Viewpoint]) -> Floats:  # [
     x, y, z = np.ascontiguousarray(points.T)
     smallest = np.full(len(points), np.inf, np.float32)
     for viewpoint in viewpoints:
-        a, b, c = viewpoint.camera.position.tolist()
-        np.minimum(smallest, ((x - a) ** 2 + (y - b) ** 2 + (z - c) ** 2) / viewpoint.camera.focal**2, out=smallest)
+        camera = viewpoint.camera
+        a, b, c = (along - float(origin) for along, origin in zip((x, y, z), camera.position, strict=True))
+        squared = a * a + b * b + c * c
+        if not camera.is_panoramic:  # outside its cone a pinhole counts for little
+            ahead = sum(along * float(part) for along, part in zip((a, b, c), camera.rotation[:, 2], strict=True))
+            corner = 1 + (camera.width**2 + camera.height**2) / (2 * camera.focal) ** 2
+            squared[ahead * np.abs(ahead) * corner < squared] *= 100
+        np.minimum(smallest, squared / camera.focal**2, out=smallest)
     return np.sqrt(smallest) + 1e-7

@@ -1,22 +1,36 @@
 """Viewpoints in; splats.ply, splats.spz and mesh.glb out."""
 
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from world360.engine.scene.prior import layout_depth
+from world360.engine.scene.survey import CAMERA_HEIGHT, scale_finding
 from world360.engine.settings import Settings
+from world360.errors import InputError
 from world360.files import replacing
+from world360.native.remap import resize_erp
 from world360.native.splats import Splats
-from world360.recon.layout import read_layout
+from world360.recon.layout import with_receding_sky
 from world360.recon.mesh import fuse_mesh
 from world360.recon.surface import Surface
 from world360.recon.surface_seeds import backdrop, seed_splats
-from world360.recon.train import Plan, train
+from world360.recon.train import VIEWPOINTS_PER_ROUND, Plan, Stepper, train
+from world360.recon.train_device import choose_stepper
 from world360.recon.train_numba import NumbaStepper
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Finding, Progress, Report
 
-CAMERA_HEIGHT = 1.6  # metres, unless told
+STILL_BUDGET, STILL_WIDTH = 300_000, 2048  # a wider panorama is shrunk, unless its budget is larger too
+_SEEDS_PER_PIXEL = 0.06  # of one panorama, for each eight depth maps
+_EFFORT = {"realtime": 0.5, "draft": 0.5, "default": 1, "quality": 3}  # multiplies the rounds
+_PUBLISH_SECONDS = 5.0
+_RASTERISERS = {"numba": "Numba on the CPU", "gsplat": "gsplat on CUDA", "torch": "plain PyTorch on the GPU"}
 
 
 def write_scene(
@@ -27,25 +41,111 @@ def write_scene(
     progress: Progress,
     on_splats: Callable[[Splats], None] | None = None,
 ) -> Splats:
-    """Build the 3D world in `folder`, calling `on_splats` as the splats improve."""
-    if len(viewpoints) == 1 and viewpoints[0].depth is None:
-        height = settings.camera_height or CAMERA_HEIGHT
-        layout = read_layout(viewpoints[0].image, height)
-        viewpoints = [replace(viewpoints[0], depth=layout.depth)]
-        above = "a ceiling" if layout.indoors else "far sky"
-        report.findings["depth"] = Finding("layout_prior", False, f"flat ground, upright surroundings and {above}")
-        report.findings["scale"] = Finding("camera_height", False, f"the camera is taken to be {height:g} m up")
-    surfaces = [Surface(v) for v in viewpoints if v.depth is not None and v.camera.is_panoramic]
-    shell = backdrop(surfaces[len(surfaces) // 2], at_sky=len(viewpoints) > 1)
-    plan = Plan(6, 1, (settings.max_splats or 300_000) - len(shell), rates=(0.1, 0.06, 0.02, 0.3, 0.15, 0), decay=0.2)
-    for done, improved in enumerate(train(seed_splats(surfaces, plan.budget), viewpoints, plan, NumbaStepper()), 1):
-        progress("splats", done, plan.rounds)
-        splats = improved
-    splats = Splats.concatenate([shell, splats])
-    if on_splats:
-        on_splats(splats)
-    splats.save(folder / "splats.ply")
-    splats.save(folder / "splats.spz")
-    with replacing(folder / "mesh.glb") as partial:
-        fuse_mesh(surfaces).export(partial)
+    """Build the 3D world in `folder`, calling `on_splats` as the splats improve.
+
+    Depth comes from the panoramic viewpoints that have it; if none has, from the layout prior of the middle one.
+    """
+    viewpoints = _with_some_depth(viewpoints, settings, report)
+    unit = (settings.camera_height or CAMERA_HEIGHT) / CAMERA_HEIGHT  # so that a drone's ground is not taken for sky
+    viewpoints = [_scaled(viewpoint, 1 / unit) for viewpoint in viewpoints]
+    surfaces = [Surface(each) for each in viewpoints if each.camera.is_panoramic and each.depth is not None]
+
+    def in_metres(splats: Splats) -> Splats:
+        return splats if unit == 1 else splats.transformed(np.eye(3), scale=unit)
+
+    def publish(splats: Splats) -> None:
+        if on_splats:
+            on_splats(in_metres(splats))
+
+    if len(viewpoints) == 1:
+        splats = _fit_still(viewpoints[0], settings, report, progress)
+    else:
+        splats = _train_walk(viewpoints, surfaces, settings, report, progress, publish)
+    publish(splats)
+    splats = in_metres(splats)
+    with ThreadPoolExecutor() as pool, replacing(folder / "mesh.glb") as partial:
+        saved = pool.map(splats.save, [folder / "splats.ply", folder / "splats.spz"])
+        fuse_mesh(surfaces).apply_scale(unit).export(partial)
+        list(saved)
+    return splats
+
+
+def _with_some_depth(viewpoints: Sequence[Viewpoint], settings: Settings, report: Report) -> Sequence[Viewpoint]:
+    panoramas = [each for each in viewpoints if each.camera.is_panoramic]
+    if not panoramas:
+        raise InputError("a 3D world needs at least one panoramic viewpoint")
+    if any(each.depth is not None for each in panoramas):
+        return viewpoints
+    middle = panoramas[len(panoramas) // 2]
+    depth = layout_depth(middle.image, settings.camera_height or CAMERA_HEIGHT, report)
+    report.findings["scale"] = scale_finding(settings)
+    return [replace(each, depth=depth) if each is middle else each for each in viewpoints]
+
+
+def _scaled(viewpoint: Viewpoint, factor: float) -> Viewpoint:
+    camera = replace(viewpoint.camera, position=viewpoint.camera.position * factor)
+    return replace(viewpoint, camera=camera, depth=None if viewpoint.depth is None else viewpoint.depth * factor)
+
+
+def _fit_still(viewpoint: Viewpoint, settings: Settings, report: Report, progress: Progress) -> Splats:
+    """One viewpoint says nothing about shape, so its splats are only fitted: briefly, and where they lie."""
+    assert viewpoint.depth is not None
+    budget = settings.max_splats or STILL_BUDGET
+    height = min(viewpoint.camera.height, round(STILL_WIDTH / 2 * math.sqrt(max(1, budget / STILL_BUDGET))))
+    camera, image = viewpoint.camera.resized((2 * height, height)), resize_erp(viewpoint.image, (2 * height, height))
+    surface = Surface(Viewpoint(camera, image, with_receding_sky(viewpoint.depth), viewpoint.weight))
+    shell = backdrop(surface, budget, at_sky=False)
+    plan, stepper = Plan(round(8 * _EFFORT[settings.preset]), budget - len(shell)), NumbaStepper()
+    rounds = train(seed_splats([surface], plan.budget), [surface.viewpoint], plan, stepper, seed=settings.seed)
+    splats = _run(rounds, plan, shell, progress, lambda splats: None)
+    return _reported(splats, "fitted to one viewpoint", stepper, report)
+
+
+def _train_walk(
+    viewpoints: Sequence[Viewpoint],
+    surfaces: Sequence[Surface],
+    settings: Settings,
+    report: Report,
+    progress: Progress,
+    publish: Callable[[Splats], None],
+) -> Splats:
+    middle = surfaces[len(surfaces) // 2]
+    wanted = round(_SEEDS_PER_PIXEL * math.prod(middle.viewpoint.camera.size) * max(1, len(surfaces) / 8) ** 0.7)
+    wanted = min(max(wanted, 5000), (settings.max_splats or 10**9) // 2)
+    shell, seeds = backdrop(middle, 2 * wanted, at_sky=True), seed_splats(surfaces, wanted)
+    publish(Splats.concatenate([shell, seeds]))
+    stepper = choose_stepper(seeds, middle.viewpoint)
+    effort = _EFFORT[settings.preset] * max(1, len(viewpoints) / VIEWPOINTS_PER_ROUND)
+    plan = walk_plan(stepper.name == "gsplat", effort, wanted, len(viewpoints))
+    plan = replace(plan, budget=(settings.max_splats or plan.budget) - len(shell))
+    splats = _run(train(seeds, viewpoints, plan, stepper, surfaces, settings.seed), plan, shell, progress, publish)
+    return _reported(splats, f"trained on {len(viewpoints)} viewpoints", stepper, report)
+
+
+def _run(
+    rounds: Iterator[Callable[[], Splats]],
+    plan: Plan,
+    shell: Splats,
+    progress: Progress,
+    publish: Callable[[Splats], None],
+) -> Splats:
+    published = time.monotonic()
+    for done, fetch in enumerate(rounds, 1):
+        progress("Splats", done, plan.rounds)
+        if done < plan.rounds and time.monotonic() - published > _PUBLISH_SECONDS:
+            publish(Splats.concatenate([shell, fetch()]))
+            published = time.monotonic()
+    return Splats.concatenate([shell, fetch()])
+
+
+def walk_plan(on_gsplat: bool, effort: float, seeds: int, viewpoints: int) -> Plan:
+    """Fewer viewpoints are each repeated more. gsplat has time for more steps, splats and harmonics."""
+    repeats = min(4, max(1, round(VIEWPOINTS_PER_ROUND / viewpoints)))
+    rates = 0.3, 0.07, 0.03, 0.3, 0.06, 0.004
+    plan = Plan(round(8 * effort), round(2.4 * seeds), repeats, 1, 0.75, 0.5, 0.6, rates, decay=0.1)
+    return replace(plan, budget=6 * seeds, repeats=6 * repeats, degree=3, coarse_share=0.2) if on_gsplat else plan
+
+
+def _reported(splats: Splats, how: str, stepper: Stepper, report: Report) -> Splats:
+    report.findings["splats"] = Finding(stepper.name, True, f"{len(splats):,}, {how} by {_RASTERISERS[stepper.name]}")
     return splats

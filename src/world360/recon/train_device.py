@@ -1,0 +1,53 @@
+"""Choosing where to train."""
+
+import logging
+import platform
+import shutil
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from world360.native.splats import Splats
+from world360.recon.train import Plan, Stepper, train
+from world360.recon.train_numba import NumbaStepper
+from world360.recon.viewpoint import Viewpoint
+
+logger = logging.getLogger(__name__)
+
+GSPLAT_BATCH = 6
+
+
+def choose_stepper(seeds: Splats, viewpoint: Viewpoint) -> Stepper:
+    """gsplat if it runs; otherwise, on any other GPU, the PyTorch twin if it beats Numba on this very scene."""
+    apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
+    if not (apple or shutil.which("nvidia-smi") or shutil.which("rocm-smi")):
+        return NumbaStepper()  # without the seconds that loading PyTorch takes
+    import torch
+
+    from world360.recon import raster_gsplat, raster_torch
+    from world360.recon.train_torch import TorchStepper
+
+    device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+    if device is None:
+        return NumbaStepper()
+    obstacle = raster_gsplat.gsplat_obstacle()
+    if obstacle is None:
+        return TorchStepper("gsplat", raster_gsplat.draw, device, GSPLAT_BATCH)
+    winner = fastest([NumbaStepper(), TorchStepper("torch", raster_torch.draw, device, 1)], seeds, viewpoint)
+    logger.info("Training splats with %s. gsplat is not used: %s", winner.name, obstacle)
+    return winner
+
+
+def fastest(steppers: Sequence[Stepper], seeds: Splats, viewpoint: Viewpoint) -> Stepper:
+    """Time a round of each, after one to warm up. One that runs out of memory, or lacks an operation, loses."""
+
+    def seconds(stepper: Stepper) -> float:
+        try:
+            first, second = (time.perf_counter() for _ in train(seeds, [viewpoint], Plan(2, len(seeds)), stepper))
+        except RuntimeError as error:
+            logger.info("The %s rasteriser cannot train here: %s", stepper.name, str(error).partition("\n")[0])
+            return np.inf
+        return second - first
+
+    return min(steppers, key=seconds)
