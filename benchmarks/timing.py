@@ -1,8 +1,13 @@
 """Side-by-side timing, and the tables that every benchmark prints."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+
+import psutil
 
 
 def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 15) -> dict[str, float]:
@@ -14,6 +19,20 @@ def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 15) -> di
             contender()
             seconds[name].append(time.perf_counter() - start)
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def run_command(*arguments: object) -> tuple[float, int]:
+    """Run `world360` in a new process. Returns its seconds, and the peak bytes of it and its workers together."""
+    command = [sys.executable, "-m", "world360", *map(str, arguments)]
+    started, peak = time.perf_counter(), 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
+            time.sleep(0.1)
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
+    return time.perf_counter() - started, peak
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -5,30 +5,22 @@ python -m benchmarks.world [--data FOLDER_OF_PANORAMAS] [--only quality|speed]
 
 import argparse
 import statistics
-import subprocess
-import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import av
 import numpy as np
-import psutil
 
-from benchmarks.timing import print_table, race
-from tests.scenes import pan, panorama, psnr
+from benchmarks.timing import print_table, race, run_command
+from tests.scenes import film, pan, panorama, psnr
 from world360 import engine, native
-from world360.engine.media import VideoWriter, open_source, read_picture
+from world360.engine.media import open_source, read_picture
 
 SIZE, FOV, FPS = (1280, 720), 70.0, 30
 
 
-def film(path, scene, count, sweep):
-    frames, _ = pan(scene, count, SIZE, FOV, sweep=sweep, pitch=3, shake=0.4, seed=7)
-    with VideoWriter(path, SIZE, FPS) as video:
-        for index, image in enumerate(frames):
-            video.write(image, index / FPS)
-    return path
+def film_pan(path, scene, count, sweep):
+    return film(path, pan(scene, count, SIZE, FOV, sweep=sweep, pitch=3, shake=0.4, seed=7)[0], FPS)
 
 
 def input_psnr(world, clip):
@@ -50,7 +42,7 @@ def flicker(world):
 def quality(scenes, folder):
     rows = []
     for name, scene in scenes.items():
-        clip = film(folder / "clip.mp4", scene, 81, 80)
+        clip = film_pan(folder / "clip.mp4", scene, 81, 80)
         world = engine.generate_world(clip, generator="patch", splats=False)
         scores = input_psnr(world, clip)
         rows.append((name, f"{statistics.mean(scores):.1f}", f"{min(scores):.1f}", f"{flicker(world):.2f}"))
@@ -71,7 +63,7 @@ def decode_and_encode(clip, panoramas, path):
 
 def further_frame(scene, folder, short=81, long=324):
     """The slope between a short and a long clip of the same turning speed, so that fixed costs cancel."""
-    clip = film(folder / "long.mp4", scene, long, long * 0.5)
+    clip = film_pan(folder / "long.mp4", scene, long, long * 0.5)
     world = engine.generate_world(clip, generator="patch", splats=False)
     with av.open(world.panorama_path) as made:
         yuv = list(made.decode(video=0))
@@ -90,15 +82,9 @@ def further_frame(scene, folder, short=81, long=324):
 
 def whole_world(scene, folder):
     """Through the command line, in a new process, with kernels already cached."""
-    clip = film(folder / "short.mp4", scene, 81, 80)
-    command = [sys.executable, "-m", "world360", "generate", clip, "-o", folder / "world", "--overwrite"]
-    subprocess.run(command, check=True, capture_output=True)
-    started, peak = time.perf_counter(), 0
-    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
-            time.sleep(0.02)
-    row = ("81 frames, with splats", f"{time.perf_counter() - started:.1f}", f"{peak / 2**30:.2f}")
+    clip = film_pan(folder / "short.mp4", scene, 81, 80)
+    seconds, peak = [run_command("generate", clip, "-o", folder / f"world{run}") for run in range(2)][-1]
+    row = ("81 frames, with splats", f"{seconds:.1f}", f"{peak / 2**30:.2f}")
     print_table(("A whole world", "Seconds", "Peak GiB"), [row])
 
 

@@ -2,10 +2,12 @@
 
 import math
 from functools import cache
+from itertools import chain
 
 import numpy as np
 
 from world360 import native
+from world360.engine import media
 from world360.engine.demo import demo_panorama
 
 
@@ -32,3 +34,13 @@ def psnr(a, b):
     """In dB, for levels from 0 to 255."""
     error = np.mean((np.asarray(a, np.float64) - np.asarray(b, np.float64)) ** 2)
     return math.inf if error == 0 else 10 * math.log10(255**2 / error)
+
+
+def film(path, frames, fps=30):
+    """Write frames as an H.264 clip, and return its path."""
+    frames = iter(frames)
+    first = next(frames)
+    with media.VideoWriter(path, first.shape[1::-1], fps) as video:
+        for index, image in enumerate(chain([first], frames)):
+            video.write(image, index / fps)
+    return path

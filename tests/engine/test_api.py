@@ -7,20 +7,13 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.scenes import pan, panorama, psnr
+from tests.scenes import film, pan, panorama, psnr
 from tests.stream.helpers import free_endpoint
 from world360 import engine, native
-from world360.engine.media import VideoWriter, read_picture, save_picture
+from world360.engine.media import read_picture, save_picture
 from world360.errors import InputError, ModelError, OutputError
 
 QUICK = {"generator": "patch", "width": 256, "splats": False}
-
-
-def filmed(path, frames, fps=30):
-    with VideoWriter(path, frames[0].shape[1::-1], fps) as video:
-        for index, image in enumerate(frames):
-            video.write(image, index / fps)
-    return path
 
 
 def small_pan(count, **options):
@@ -31,7 +24,7 @@ def small_pan(count, **options):
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("made")
     frames, cameras = pan(panorama(2048), 40, (480, 270), 70, sweep=70, pitch=5, shake=0.4)
-    world = engine.generate_world(filmed(folder / "clip.mp4", frames), folder / "out", generator="patch", width=768)
+    world = engine.generate_world(film(folder / "clip.mp4", frames), folder / "out", generator="patch", width=768)
     return world, frames, cameras
 
 
@@ -67,7 +60,7 @@ def test_the_fill_holds_still_and_the_splats_show_it(made):
 
 @pytest.mark.parametrize("count", [1, 2, 80, 81, 82, 300])
 def test_clips_of_any_length(tmp_path, count):
-    clip = filmed(tmp_path / "clip.mp4", small_pan(count)[0])
+    clip = film(tmp_path / "clip.mp4", small_pan(count)[0])
     world = engine.generate_world(clip, **QUICK)
     assert world.panorama_path.name == "panorama.mp4"
     assert len(world.cameras) == len(list(world.frames())) == count
@@ -129,7 +122,7 @@ with stream.Subscriber(sys.argv[1], timeout=300) as messages:
 
 def test_many_calls_and_failures_leak_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    clip, process = filmed(tmp_path / "clip.mp4", small_pan(6)[0]), psutil.Process()
+    clip, process = film(tmp_path / "clip.mp4", small_pan(6)[0]), psutil.Process()
 
     def give_up(stage, done, total):
         if (stage, done) == ("Panorama", 3):
