@@ -36,6 +36,10 @@ class Landscape:
         peaks = (0.06 + crests) * (420 * ramp(beyond, 100, 1500) + 1600 * ramp(distance, 1500, 5600))
         return valley * (peaks + 34 * (1 - np.exp(-beyond / 95)))
 
+    def stand(self, yaw: Floats, distance: Floats) -> Floats:  # -> [..., 3]
+        x, z = np.sin(yaw) * distance, np.cos(yaw) * distance
+        return vectors(x, -self.height(x, z), z)
+
     def sky(self, rays: Floats) -> Floats:  # [..., 3]
         up, towards_sun = -rays[..., 1], dot(rays, SUN)
         glow = np.exp(1.7 * (towards_sun - 1))
@@ -59,7 +63,7 @@ class Landscape:
         return mix(colour, tone, 0.94 * ramp(cloud, 0.15, 1.25) * ramp(up, 0.03, 0.25))
 
     def skyline(self, width: int, rows: int) -> tuple[Floats, Floats]:
-        """For the `rows` above the horizon: distance, height and normal of the hills [rows, W, 5], and their cover."""
+        """For the `rows` above the horizon: distance, height and slopes of the hills [rows, W, 4], and their cover."""
         yaw = ((np.arange(width, dtype=np.float32) + 0.5) / width * 2 - 1)[:, None] * np.pi
         distance = np.geomspace(45, 7500, width // 6, dtype=np.float32)
         height = self.height(np.sin(yaw) * distance, np.cos(yaw) * distance)  # [W, steps]
@@ -87,12 +91,15 @@ class Landscape:
         points = rays * (distance / np.hypot(rays[:, 0], rays[:, 2]))[:, None]
         points[:, 1] = -height
         x, z = points[:, 0], points[:, 2]
-        patches, speckle = look_up(self._rough, x, z, 5), look_up(self._grain, x + height, z, 2.5)
+        patches = look_up(self._rough, x, z, 5)
+        speckle = look_up(self._grain, x + height, z, 2.5) + 0.7 * look_up(self._grain, x - z, 2 * height, 18)
         normals = -vectors(slope_x + 0.12 * speckle, 1, slope_z + 0.12 * patches)
         normals /= np.sqrt(dot(normals, normals))[:, None]
         albedo = mix(rgb(0.02, 0.045, 0.02), rgb(0.17, 0.15, 0.03), ramp(patches + 0.5 * speckle, 0, 1.8))
         albedo = mix(albedo, rgb(0.17, 0.135, 0.115), ramp(height + 50 * patches + 400 * normals[:, 1], -50, 120))
-        albedo = mix(albedo, rgb(0.85, 0.85, 0.9), ramp(height + 80 * patches - 2000 * normals[:, 1], 2300, 2400))
+        albedo = mix(
+            albedo, rgb(0.85, 0.85, 0.9), ramp(height + 90 * patches + 25 * speckle - 1700 * normals[:, 1], 1950, 2050)
+        )
         return light.shade(points, normals, albedo * (1 + 0.1 * speckle)[:, None])
 
     def ground(self, rays: Floats, mirror: Floats, light: Light) -> Floats:  # [..., 3]

@@ -11,7 +11,7 @@ EYE = 2.0  # metres above the lake
 SUN_YAW, SUN_ELEVATION = -1.45, 0.22  # radians
 _SINE, _COSINE, _SLOPE = float(np.sin(SUN_YAW)), float(np.cos(SUN_YAW)), float(np.tan(SUN_ELEVATION))
 SUN = rgb(_SINE, -_SLOPE, _COSINE) * float(np.cos(SUN_ELEVATION))
-_SUNLIGHT, _SKYLIGHT, _BOUNCE = rgb(3.9, 2.25, 0.95), rgb(0.42, 0.52, 0.74), rgb(0.42, 0.35, 0.33)
+_SUNLIGHT, _SKYLIGHT, _BOUNCE = rgb(3.9, 2.25, 0.95), rgb(0.42, 0.52, 0.74), rgb(0.68, 0.48, 0.33)
 
 
 def haze_colour(towards_sun: Floats) -> Floats:  # the cosine of the angle to the sun
@@ -42,7 +42,7 @@ class Light:
     def shade(self, points: Floats, normals: Floats, albedo: Floats) -> Floats:  # all [..., 3]
         """Lit, shadowed and hazed."""
         distance = np.sqrt(dot(points, points)) + 1e-3
-        column, row, level = self._place(points)
+        column, row, level = self._place(points + 0.012 * distance[..., None] * normals)  # clear of its own shadow
         sunlit = ramp((level - look_up(self._ceiling, column, row)) / (0.1 + 0.012 * distance), -1.0, 0.0)
         direct = sunlit * dot(normals, SUN).clip(0)
         ambient = mix(_BOUNCE, _SKYLIGHT, 0.5 - 0.5 * normals[..., 1])
