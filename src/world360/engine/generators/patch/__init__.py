@@ -51,7 +51,8 @@ def fill_panorama(pixels: Image, known: Mask, seed: int, exemplars: Mask | None 
     if known.all():
         return pixels.copy()
     scene, random = Scene(pixels, known, exemplars), np.random.default_rng(seed)
-    if scene.gaps.max() <= DEEPEST_HOLE:
+    laid_out = scene.fixed.mean() > 0.5 and (scene.fixed & ~scene.seen).mean() > 0.2  # by an earlier fill
+    if laid_out or scene.gaps.max() <= DEEPEST_HOLE:
         quilt = Quilt(scene, scene.fixed, (), random)
         darn(quilt, tolls=np.float32(0.04) * ~scene.seen.ravel())
         plan = level(quilt)

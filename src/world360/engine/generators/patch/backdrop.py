@@ -21,7 +21,16 @@ class Kind(Enum):
     CEILING = auto()
     GROUND = auto()
     WALL = auto()  # upright things run out of the picture, and hide the ceiling or floor
-    UNSEEN = auto()  # the picture does not reach this side of the horizon
+    UNSEEN = auto()  # the picture barely reaches this side of the horizon, if at all
+    UNSEEN_ROOM = auto()  # likewise, above the horizon and with no sign of being outdoors
+
+    @property
+    def is_unseen(self) -> bool:
+        return self in (Kind.UNSEEN, Kind.UNSEEN_ROOM)
+
+
+# The spread of tones above which a pattern, laid at odd angles, is too loud.
+_MOST_CONTRAST = {Kind.CEILING: 0.07, Kind.WALL: 0.07, Kind.GROUND: 0.2}
 
 
 @dataclass(frozen=True)
@@ -52,28 +61,34 @@ def _find(scene: Scene, side: int, wall_threshold: float) -> Backdrop:
     heights = np.broadcast_to(side * scene.latitudes, scene.shape)
     seen = scene.seen & (heights > 0)
     nothing = np.ones(scene.shape, np.float32)
+    unseen = Kind.UNSEEN if side == DOWN or _is_outdoors(scene) else Kind.UNSEEN_ROOM
     if not seen.any():
-        return _describe(scene, side, Kind.UNSEEN, nothing, scene.seen)
+        return _describe(scene, side, unseen, nothing, scene.seen)
     reach = heights[seen].max()
     heights = np.maximum(heights, 0) / reach
     edge = seen & (heights > 0.7)
     wall = _wall_likeness(scene, side)
     if side == UP:
-        leaves = _find_leaves(scene)
-        if leaves[edge].mean() > 0.75 and reach > 2 * LEAST_REACH:
+        leaves, sky = _find_leaves(scene), _find_sky(scene, seen, wall)
+        if leaves[edge].mean() > min(0.3 + 2 * sky[edge].mean(), 0.8) and reach > 2 * LEAST_REACH:
             foreign = np.maximum(ramp(heights, 0.45, 0.25), ~leaves)
             return _describe(scene, side, Kind.CANOPY, foreign, seen & (foreign < 0.5))
-        sky = _find_sky(scene, seen, wall)
         if sky.any() and (leaves[edge].mean() > 0.3 or _is_open_air(scene, sky, sky[edge].mean(), wall)):
             return _describe(scene, side, Kind.SKY, (~sky).astype(np.float32), sky)
-    if reach < LEAST_REACH:
-        return _describe(scene, side, Kind.UNSEEN, nothing, scene.seen)
+    if reach < (LEAST_REACH if side == DOWN else 2 * LEAST_REACH):  # a ceiling begins further off than a floor
+        return _describe(scene, side, unseen, nothing, scene.seen)
     foreign = _find_material(scene, side, seen, heights, wall)
     own = seen & (foreign < 0.5)
     own = own if own.any() else seen
     if scene.uprightness[edge].mean() + 0.3 * wall[own].mean() > wall_threshold:
         return _describe(scene, side, Kind.WALL, nothing, own)
     return _describe(scene, side, Kind.CEILING if side == UP else Kind.GROUND, foreign, own)
+
+
+def _is_outdoors(scene: Scene) -> bool:
+    """Going by vegetation or rough ground, for want of a sky."""
+    red, green, blue = scene.tones[scene.seen].T
+    return bool(np.mean(green > np.maximum(red, blue) + 0.03) > 0.12 or np.median(scene.roughness[scene.seen]) > 0.23)
 
 
 def _find_leaves(scene: Scene) -> Mask:
@@ -183,20 +198,26 @@ def _describe(scene: Scene, side: int, kind: Kind, foreign: Floats, own: Mask) -
         land = ((scene.seen & ~own).sum(axis=1) > 0.15 * scene.seen.sum(axis=1))[:, None]
         low = scene.latitudes < min(scene.latitudes[land].max(initial=0), 0.5 * scene.top)
         contrast = ramp(distance_to(~own | scene.sun | specks | low), 1.5, 3.5)
-    elif kind in (Kind.CEILING, Kind.WALL):
-        contrast *= min(1, 0.07 / (float((scene.tones - shading)[inner].std()) + 1e-6))
-    if kind is not Kind.UNSEEN:  # a sliver, enlarged over a whole cap, would show only its flaws
-        contrast *= ramp(distance_to(~own | (contrast == 0)).max() * scene.cell_degrees, 1, 3)
+        if contrast.any():  # a cloudless sky has no detail worth copying
+            contrast *= ramp((scene.look[..., 0] - shading[..., 0])[contrast > 0].std(), 0.015, 0.035)
+    elif kind in _MOST_CONTRAST:
+        contrast *= min(1, _MOST_CONTRAST[kind] / (float((scene.tones - shading)[inner].std()) + 1e-6))
+    if not kind.is_unseen:  # a sliver, enlarged over a whole cap, would show only its flaws
+        contrast *= ramp(distance_to(~own | (contrast == 0)).max() * scene.cell_degrees, 1.2, 2.6)
     return Backdrop(side, kind, foreign, own, shading, profile, contrast, _past_edge(scene, side, kind))
 
 
 def _past_edge(scene: Scene, side: int, kind: Kind) -> Floats:
-    """Behind a wall the edge is a square room's, and elsewhere the horizon. Either clears all that is known."""
+    """What is made up begins at the horizon or at a room's walls, and always clear of all that is known."""
     heights = np.broadcast_to(side * scene.latitudes, scene.shape)
-    if kind is Kind.UNSEEN:
+    if kind.is_unseen:
         return heights - heights[scene.fixed].max(initial=0)
-    if kind is not Kind.WALL:
-        return heights - 180
+    return past_walls(scene, side) if kind is Kind.WALL else heights - 180
+
+
+def past_walls(scene: Scene, side: int) -> Floats:
+    """Degrees past the top or foot of the walls of a square room that faces the seen part."""
+    heights = side * scene.latitudes
     bearings = np.radians(scene.longitudes - scene.facing)
     outline = np.maximum(np.abs(np.cos(bearings)), np.abs(np.sin(bearings)))  # as the tangent of a latitude
     size = 1.08 * (np.tan(np.radians(heights)) / outline)[scene.fixed].max(initial=0.37)

@@ -15,9 +15,9 @@ def cover_cap(quilt: Quilt, fabric: int) -> None:
     """Cover one side's empty cells with its backdrop, from the band towards the pole."""
     scene, work = quilt.scene, quilt.patchwork
     backdrop, opposite = quilt.backdrops[fabric], quilt.backdrops[ABOVE + BELOW - fabric]
-    if backdrop.kind is Kind.UNSEEN and opposite.kind is not Kind.UNSEEN:
+    if backdrop.kind.is_unseen and not opposite.kind.is_unseen:
         return
-    half = (backdrop.side * quilt.angles[:, 1] < 0) | (opposite.kind is Kind.UNSEEN)
+    half = backdrop.side * quilt.angles[:, 1] < (0.3 if fabric == BELOW and opposite.kind.is_unseen else 0)  # hills
     own = backdrop.own & quilt.fabrics[fabric].usable.reshape(scene.shape)
     sources, heights = np.flatnonzero(own), np.abs(quilt.angles[:, 1])
     chances = (heights[sources].astype(float) ** 2 + 1e-3) * quilt.cells.areas[sources]  # nearer is sharper
@@ -31,6 +31,8 @@ def cover_cap(quilt: Quilt, fabric: int) -> None:
         tolls, wear = (0.35 * scene.rarity + 0.3 * backdrop.foreign).ravel(), 0.006
         tolls += 0.15 * ramp(heights, 0.8 * heights[sources].max(), 0)
 
+    # Wiping out what stands on the horizon would save a seam, so it is made worth keeping.
+    work.bareness[(heights < np.radians(4)) & (work.bareness <= 0)] = -1
     waiting = np.flatnonzero(half & quilt.visible & (work.labels == EMPTY))
     gaps = distance_to((work.labels != EMPTY).reshape(scene.shape)).ravel()
     waiting = waiting[np.argsort(gaps[waiting], kind="stable")]

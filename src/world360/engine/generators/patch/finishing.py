@@ -1,10 +1,12 @@
 """What no piece can supply: the depth of a clear sky, a sky or floor that was never seen, and a near floor's grain."""
 
-import cv2
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
-from world360.engine.generators.patch.backdrop import DOWN, UP, Backdrop, Kind
-from world360.engine.generators.patch.grid import blur, blur_within, fractal, ramp
+from world360.engine.generators.patch.backdrop import UP, Backdrop, Kind, past_walls
+from world360.engine.generators.patch.grid import blur, circular_noise, fractal, ramp
 from world360.engine.generators.patch.quilt import ABOVE, BELOW, Quilt
 from world360.engine.generators.patch.scene import Scene, to_colours, to_tones
 from world360.native.arrays import Floats
@@ -13,6 +15,11 @@ from world360.native.patch_render import Plan
 ZENITH, HAZE, CLOUD = np.array([[78, 128, 198], [205, 218, 232], [240, 241, 244]], np.float32)  # on a clear day
 FLOOR = np.array([0.8, 0.72, 0.63], np.float32)  # against the walls' mean colour
 GRASS, EARTH = np.array([[88, 104, 60], [128, 120, 88]], np.float32)
+
+
+class _Cover(NamedTuple):
+    colours: Floats  # [H, W, 3]
+    share: Floats  # [H, W]
 
 
 def finish(quilt: Quilt, plan: Plan) -> Plan:
@@ -30,14 +37,22 @@ def finish(quilt: Quilt, plan: Plan) -> Plan:
 
     graininess = far
     for backdrop in (above, below):
-        if backdrop.kind in (Kind.WALL, Kind.UNSEEN):
-            walled = backdrop.kind is Kind.WALL
-            cover, share = _room(scene, backdrop, colours, random) if walled else _distance(scene, backdrop, random)
-            share = share * ramp(scene.gaps, 0, 2)
-            colours += share[..., None] * (cover - colours)
+        for cover in _covers(scene, backdrop, colours, random):
+            share = cover.share * ramp(scene.gaps, 0, 2)
+            colours += share[..., None] * (cover.colours - colours)
             contrast *= 1 - share
             graininess = np.where(backdrop.side * scene.latitudes > 0, share, graininess)
     return plan._replace(colours=colours, contrast=contrast, graininess=graininess)
+
+
+def _covers(scene: Scene, backdrop: Backdrop, colours: Floats, random: np.random.Generator) -> Iterator[_Cover]:
+    """What is made up on one side. Each cover is laid on `colours` before the next is asked for."""
+    if backdrop.kind is Kind.UNSEEN:
+        yield _sky(scene, backdrop, random) if backdrop.side == UP else _land(scene, backdrop, random)
+    if backdrop.kind is Kind.UNSEEN_ROOM:
+        yield _walls(scene, backdrop, random)
+    if backdrop.kind in (Kind.WALL, Kind.UNSEEN_ROOM):
+        yield _room_plane(scene, backdrop.side, colours, random)
 
 
 def _mottle(scene: Scene, frequency: float, octaves: int, random: np.random.Generator) -> Floats:
@@ -59,47 +74,61 @@ def _deepen_sky(scene: Scene, sky: Backdrop, beyond: Floats, tones: Floats) -> N
         tones += depth[..., None] * np.minimum(zenith - seen, -0.1).astype(np.float32)
 
 
-def _room(scene: Scene, wall: Backdrop, colours: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
-    """The ceiling or floor of a square room, just out of sight, and its share of each cell."""
-    past = wall.past
-    colour = to_colours(scene.tones[scene.seen]).mean(axis=0) * (1.1 if wall.side == UP else FLOOR)
+def _past(scene: Scene, degrees: Floats) -> Floats:
+    """The share of each cell that lies past an edge."""
+    return ramp(degrees, -0.7 * scene.cell_degrees, 0.7 * scene.cell_degrees)
+
+
+def _room_plane(scene: Scene, side: int, colours: Floats, random: np.random.Generator) -> _Cover:
+    """The ceiling or floor of a square room, just out of sight."""
+    past = past_walls(scene, side)
+    colour = to_colours(scene.tones[scene.seen]).mean(axis=0) * (1.1 if side == UP else FLOOR)
     # The walls throw their light on it, sharply at their foot and ever more vaguely further out.
-    walls = blur_within(colours, (past > -14) & (past < -2), 1)
-    walls = walls[np.abs(past + 8).argmin(axis=0), np.arange(scene.shape[1])][None]
+    walls = blur(colours, 3 / scene.cell_degrees)[np.abs(past + 8).argmin(axis=0), np.arange(scene.shape[1])][None]
     for degrees, reach, strength in ((20, 60, 0.4), (5, 22, 0.3)):
-        glow = cv2.resize(blur(walls, degrees / scene.cell_degrees), scene.shape[::-1]) * (
-            1 if wall.side == UP else 0.7
-        )
+        glow = blur(walls, degrees / scene.cell_degrees) * (1 if side == UP else 0.7)
         colour = colour + (strength * ramp(past, reach, -reach / 2))[..., None] * (glow - colour)
     light = 0.78 + 0.22 * ramp(past, -8, 10) + 0.008 * _mottle(scene, 4, 4, random)
-    return colour * light[..., None], ramp(past, -0.7 * scene.cell_degrees, 0.7 * scene.cell_degrees)
+    return _Cover(colour * light[..., None], _past(scene, past))
 
 
-def _distance(scene: Scene, unseen: Backdrop, random: np.random.Generator) -> tuple[Floats, Floats]:
-    """A sky behind hazy hills, or land under a seen sky, and its share of each cell."""
-    seen = to_colours(scene.tones[scene.seen])
-    daylight = min(float(np.percentile(seen.max(axis=1), 90)) / 140, 1)
-    bearings = np.radians(scene.longitudes)[None]
-    hills = np.maximum(0.8 + 0.6 * fractal(3 * np.sin(bearings), 3 * np.cos(bearings), 5, random), 0)
-    past = unseen.past - unseen.side * hills
-    share = ramp(past, -scene.cell_degrees, scene.cell_degrees)
-    if unseen.side == DOWN:
-        land = GRASS + ramp(_mottle(scene, 2, 6, random), -2, 2.5)[..., None] * (EARTH - GRASS)
-        land *= daylight
-        if (below := scene.seen & (scene.latitudes < -1)).any():
-            land *= (to_colours(np.median(scene.tones[below], axis=0)) / (land.mean(axis=(0, 1)) + 1)).clip(0) ** 0.7
-        return land + 0.4 * ramp(past, 8, -4)[..., None] * (seen.mean(axis=0) - land), share
+def _walls(scene: Scene, unseen: Backdrop, random: np.random.Generator) -> _Cover:
+    """Plain walls that rise out of the colour of the picture's top."""
+    top = scene.seen & (scene.latitudes > scene.top - 0.25 * (scene.top - scene.bottom))
+    foot, paint = to_colours(np.median(scene.tones[top], axis=0)), to_colours(scene.tones[scene.seen]).mean(axis=0)
+    bearings = np.radians(scene.longitudes - scene.facing)
+    light = 0.85 + 0.1 * np.abs(np.cos(2 * bearings)) ** 0.5 + 0.04 * np.sign(np.cos(2 * bearings))  # dim corners
+    light = light + 0.015 * _mottle(scene, 2, 4, random)
+    colours = foot + ramp(unseen.past, -6, 22)[..., None] * (paint - foot)
+    return _Cover(colours * light[..., None], ramp(unseen.past, -7, 1))
 
-    # Only vegetation or rough ground says that this is outdoors. Otherwise a grey vault passes for a ceiling or for overcast.
-    outdoors = ramp(np.mean(seen[:, 1] > np.maximum(seen[:, 0], seen[:, 2]) + 4), 0.05, 0.2)
-    outdoors = max(outdoors, ramp(np.median(scene.roughness[scene.seen]), 0.2, 0.26))
+
+def _past_hills(scene: Scene, unseen: Backdrop, random: np.random.Generator) -> Floats:
+    return unseen.past - unseen.side * np.maximum(0.8 + 0.6 * circular_noise(scene.shape[1], 5, random), 0)
+
+
+def _daylight(scene: Scene) -> float:
+    """From 0 for a black picture to 1 for one taken by day."""
+    return float(np.clip(np.percentile(to_colours(scene.tones[scene.seen]).max(axis=1), 90) / 140, 0, 1))
+
+
+def _land(scene: Scene, unseen: Backdrop, random: np.random.Generator) -> _Cover:
+    """Open country, in the colour of whatever is seen below the horizon."""
+    past = _past_hills(scene, unseen, random)
+    land = _daylight(scene) * (GRASS + ramp(_mottle(scene, 2, 6, random), -2, 2.5)[..., None] * (EARTH - GRASS))
+    if (below := scene.seen & (scene.latitudes < -1)).any():
+        shade = land.mean(axis=2, keepdims=True) / (land.mean() + 1e-3)
+        land += 0.75 * (shade * to_colours(np.median(scene.tones[below], axis=0)) - land)
+    haze = to_colours(scene.tones[scene.seen]).mean(axis=0)
+    return _Cover(land + 0.4 * ramp(past, 8, -4)[..., None] * (haze - land), _past(scene, past))
+
+
+def _sky(scene: Scene, unseen: Backdrop, random: np.random.Generator) -> _Cover:
+    """A fair-weather sky behind hazy hills."""
+    past = _past_hills(scene, unseen, random)
     height = np.sqrt(np.sin(np.radians(np.maximum(scene.latitudes, 0))))[..., None]
-    sky = HAZE + height * (ZENITH - HAZE)
-    billows = _mottle(scene, 2.2, 7, random)
+    clear, billows = HAZE + height * (ZENITH - HAZE), _mottle(scene, 2.2, 7, random)
     cloud = CLOUD * (1 - 0.07 * ramp(billows, 1, 3))[..., None]
-    sky = sky + (0.9 * ramp(billows, -0.2, 2.2) * ramp(past, 0, 10))[..., None] * (cloud - sky)
-    rim = to_colours(scene.tones[scene.seen & (scene.latitudes > scene.top - 0.3 * (scene.top - scene.bottom))])
-    vault = 185 * daylight * (0.7 + 0.3 * seen.mean(axis=0) / (seen.mean() + 1))
-    grey = (vault + 0.8 * (1 - height) * (rim.mean(axis=0) - vault)) * (1 + 0.015 * billows[..., None])
+    sky = clear + (0.9 * ramp(billows, -0.2, 2.2) * ramp(past, 0, 10))[..., None] * (cloud - clear)
     haze = 0.55 * ramp(past, 0.4 * min(scene.bottom, -5), 4) ** 2 * ramp(scene.gaps, 0, 8)
-    return grey + outdoors * (daylight * sky - grey), np.maximum(share, haze)
+    return _Cover(_daylight(scene) * sky, np.maximum(_past(scene, past), haze))

@@ -21,7 +21,7 @@ def make_grain(quilt: Quilt) -> Grain:
     size = max(64, 1 << (width // 4 - 1).bit_length())
     tiles = np.zeros((2, size, size), np.float32)
     for tile, backdrop in zip(tiles, quilt.backdrops.values(), strict=False):
-        if backdrop.kind is Kind.WALL:
+        if backdrop.kind in (Kind.WALL, Kind.UNSEEN_ROOM):
             tile[:] = _paving(size, random) * (0.25 if backdrop.side == UP else 1)
             rows = backdrop.side * latitudes > 0
             radii[rows] = 0.37 * size / np.tan(np.abs(latitudes[rows]))  # a true plane

@@ -68,3 +68,9 @@ def fractal(x: Floats, y: Floats, octaves: int, random: np.random.Generator) -> 
         total += 0.58**octave * cv2.remap(lattice, x % 64, y % 64, cv2.INTER_CUBIC, borderMode=cv2.BORDER_WRAP)
         x, y = 1.6 * x - 1.2 * y + 17, 1.2 * x + 1.6 * y + 5  # twice as fine, and turned off the lattice's axes
     return total
+
+
+def circular_noise(columns: int, octaves: int, random: np.random.Generator) -> Floats:  # -> [1, columns]
+    """Noise round the horizon, with features about 15° across."""
+    bearings = np.arange(columns, dtype=np.float32)[None] * (2 * np.pi / columns)
+    return fractal(3.5 * np.sin(bearings), 3.5 * np.cos(bearings), octaves, random)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from world360.engine.generators.patch.backdrop import Backdrop, Kind
-from world360.engine.generators.patch.grid import blur, blur_within, distance_to, fractal, ramp, shrunk
+from world360.engine.generators.patch.grid import blur, blur_within, circular_noise, distance_to, ramp, shrunk
 from world360.engine.generators.patch.scene import MOST_COLUMNS, Scene
 from world360.native.arrays import Floats, Ints, Mask
 from world360.native.patch_quilt import EMPTY, FIXED, Fabric, Patchwork, cut_in, sample_cells, score_pieces
@@ -62,8 +62,7 @@ class Quilt:
         # Degrees past the seen band and the horizon, or from the nearest known cell if that is less.
         beyond = np.maximum(scene.latitudes - max(scene.top, 0), min(scene.bottom, 0) - scene.latitudes)
         self.beyond = np.clip(beyond, 0, scene.gaps).astype(np.float32)
-        bearings = np.radians(scene.longitudes)[None]
-        overhang = OVERHANG * np.exp(0.3 * fractal(4 * np.sin(bearings), 4 * np.cos(bearings), 3, random))
+        overhang = OVERHANG * np.exp(0.3 * circular_noise(scene.shape[1], 3, random))
         beneath = (scene.latitudes > 0) & (scene.latitudes < scene.bottom)  # here things must reach the ground
         self.patchwork = Patchwork(
             labels=np.where(scene.fixed.ravel(), FIXED, EMPTY).astype(np.int32),
