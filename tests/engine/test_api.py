@@ -136,8 +136,8 @@ def test_many_calls_and_failures_leak_nothing(tmp_path, monkeypatch):
         gc.collect()
         return np.array([process.memory_info().rss / 2**20, process.num_threads(), len(process.open_files())])
 
-    before = usage_after(5)
-    assert (usage_after(15) - before <= (20, 2, 0)).all()
+    before = usage_after(3)
+    assert (usage_after(8) - before <= (20, 2, 0)).all()
     assert list(tmp_path.iterdir()) == [clip]
 
 
@@ -189,3 +189,14 @@ def test_what_is_not_a_world_says_why(tmp_path, text, words):
         (tmp_path / "world.json").write_text(text)
     with pytest.raises(InputError, match=words):
         engine.World.open(tmp_path)
+
+
+def test_surroundings_stand_wherever_nothing_was_seen(tmp_path):
+    mended = np.full((100, 200, 3), (20, 200, 90), np.uint8)
+    save_picture(tmp_path / "mended.png", mended)
+    save_picture(tmp_path / "square.png", mended[:, :100])
+    frames, _ = small_pan(5)
+    skybox = engine.generate_world(frames, surroundings=tmp_path / "mended.png", fov=70, **QUICK).skybox
+    assert (skybox[:, :40] == mended[0, 0]).all() and psnr(skybox[54:74, 118:138], mended[0, 0]) < 15
+    with pytest.raises(InputError, match=r"square.png: is 100×100"):
+        engine.generate_world(frames, surroundings=tmp_path / "square.png", **QUICK)

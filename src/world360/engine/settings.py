@@ -21,6 +21,7 @@ PRESETS = ("quality", "default", "draft", "realtime")
 _RANGES = {  # inclusive
     "steps": (Integral, 1, 1000),
     "guidance": (Real, 0, 100),
+    "image_guidance": (Real, 0, 100),
     "frames": (Integral, 1, math.inf),
     "width": (Integral, 64, 8192),
     "fov": (Real, 1, 170),
@@ -42,6 +43,7 @@ class Settings:
     preset: str = "default"
     steps: int | None = None
     guidance: float | None = None
+    image_guidance: float | None = None
     attention: str | None = None  # a diffusers attention back end
     frames: int | None = None
     width: int = 2048

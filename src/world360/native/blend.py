@@ -6,6 +6,8 @@ import numpy as np
 from world360.native.arrays import Floats, Image
 from world360.native.parallel import inline, kernel, run_parallel
 
+_UNLIKE = 25.0  # levels; pixels that differ by more probably show different things, and say little about the light
+
 
 def spread(values: Floats, weights: Floats, wrap: bool = False) -> Floats:  # [H, W, C], [H, W] -> [H, W, C]
     """Keep `values` where the weight is 1, and carry them smoothly into where it is 0.
@@ -81,9 +83,10 @@ def _sum_differences(base: Image, top: Image, lead: Floats, low: float, high: fl
         for x in range(0, width, 2):
             if low < lead[y, x] < high:
                 column = int(x * (columns / width))
+                weight = 1 / (1 + ((np.float32(top[y, x, 1]) - np.float32(base[y, x, 1])) / _UNLIKE) ** 4)
                 for c in range(3):
-                    row[column, c] += np.float32(top[y, x, c]) - np.float32(base[y, x, c])
-                row[column, 3] += 1
+                    row[column, c] += weight * (np.float32(top[y, x, c]) - np.float32(base[y, x, c]))
+                row[column, 3] += weight
 
 
 @inline

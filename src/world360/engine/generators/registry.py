@@ -11,7 +11,7 @@ from world360.report import Finding, Report
 
 logger = logging.getLogger(__name__)
 
-_MODEL_SETTINGS = ("prompt", "steps", "guidance", "attention", "preset")
+_MODEL_SETTINGS = ("prompt", "steps", "guidance", "image_guidance", "attention")
 
 
 def load_generator(settings: Settings, report: Report, *, has_input: bool) -> Generator:

@@ -24,6 +24,14 @@ def range_ratio(nearness: Floats, offset: Floats) -> Floats:
     return np.sqrt(np.maximum(1 + nearness * (2 * along + nearness * np.float32(offset @ offset)), 1e-4))
 
 
+def stretching(nearness: Floats, offset: Floats) -> Floats:  # -> [H, W, 2]
+    """How many times larger each place looks, down and across, than from a centre that lies `offset` back."""
+    rays, nearness = sphere_rays(nearness.shape[::-1]), smoothed(nearness, 1.5)
+    before = (rays + nearness[..., None] * offset.astype(np.float32)) / range_ratio(nearness, offset)[..., None]
+    now, then = ([np.linalg.norm(step, axis=2) for step in np.gradient(each, axis=(0, 1))] for each in (rays, before))
+    return np.dstack(now) / np.maximum(np.dstack(then), np.dstack(now) / 3)
+
+
 def followed(nearness: Floats, offset: Floats) -> Floats:
     """The same surface from a little way off. It stretches like rubber, so it never tears or flickers."""
     moved = nearness

@@ -8,7 +8,7 @@ import numpy as np
 
 from world360.engine.memory.base import UNKNOWN_GREY, resized_mask
 from world360.engine.memory.exposure import matched
-from world360.engine.memory.geometry import completed, range_ratio, smoothed, sphere_rays
+from world360.engine.memory.geometry import completed, range_ratio, smoothed, sphere_rays, stretching
 from world360.engine.memory.projection import REACH, lay_over_edge
 from world360.native.arrays import Floats, Image, Mask, Size
 from world360.native.camera import Camera
@@ -30,7 +30,7 @@ class Station:
     nearness: Floats
     inset: Floats  # signed distance to the edge of what was seen
     holes: Mask
-    stretch: Floats  # how much each pixel has been enlarged since it was made
+    stretch: Floats  # [h, w, 2] how much each pixel has been enlarged, down and across, since it was made
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,12 +67,13 @@ def build_station(
     """Carry the parent's picture here, and paint the keyframes over it from the furthest to the nearest."""
     if parent is None:
         picture = np.full((size[1], size[0], 3), UNKNOWN_GREY, np.uint8)
-        inset, holes, stretch = -np.ones_like(nearness), np.ones(nearness.shape, bool), np.ones_like(nearness)
+        inset, holes = -np.ones_like(nearness), np.ones(nearness.shape, bool)
+        stretch = np.ones((*nearness.shape, 2), np.float32)
     else:
         picture, inset, holes, stretch = _carry(parent, position, nearness)
     for keyframe in reversed(keyframes):
         lead = _paint(picture, holes, keyframe, position, nearness)
-        inset, holes, stretch = np.maximum(inset, lead), holes & (lead <= 0), np.where(lead > 0, 1, stretch)
+        inset, holes, stretch = np.maximum(inset, lead), holes & (lead <= 0), np.where(lead[..., None] > 0, 1, stretch)
     holes = cv2.morphologyEx(holes.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)).view(bool)
     if parent is not None and holes.mean() < _LEAST_HOLES and not parent.holes.any():
         holes = np.zeros_like(holes)
@@ -82,10 +83,11 @@ def build_station(
 def _carry(parent: Station, position: Floats, nearness: Floats) -> tuple[Image, Floats, Mask, Floats]:
     offset = position - parent.position
     layers = np.dstack([parent.nearness, parent.inset, parent.holes, parent.stretch]).astype(np.float32)
-    found, inset, holes, stretch = cv2.split(shift_erp(layers, nearness, offset))
-    ratio = range_ratio(nearness, offset)
-    stretch = stretch * ratio
-    lost = (holes > 0) | (stretch > _MOST_STRETCH) | _is_hidden(found, nearness / ratio, offset)
+    layers = shift_erp(layers, nearness, offset)
+    found, inset, holes = cv2.split(layers[..., :3])
+    stretch = layers[..., 3:] * stretching(nearness, offset)
+    lost = (holes > 0) | (stretch.max(axis=2) > _MOST_STRETCH)
+    lost |= _is_hidden(found, nearness / range_ratio(nearness, offset), offset)
     return shift_erp(parent.picture, nearness, offset), np.where(lost, -REACH, inset), lost, stretch
 
 

@@ -21,6 +21,7 @@ from world360.engine.memory.stations import Keyframe, Station, build_station, ca
 from world360.native.arrays import Floats, Image, Size
 from world360.native.camera import Camera
 from world360.native.remap import resize_erp, shift_erp
+from world360.recon.layout import read_layout
 from world360.recon.viewpoint import Viewpoint
 
 _GEOMETRY_WIDTH = 512
@@ -76,7 +77,11 @@ class WalkMemory:
         offset = station.position - position
         picture = shift_erp(panorama, station.nearness, offset) if offset.any() else panorama.copy()
         cv2.copyTo(station.picture, resized_mask(~station.holes, self.size).view(np.uint8), picture)
-        stretch = np.where(station.holes, 1, station.stretch)
+        stretch = np.where(station.holes[..., None], 1, station.stretch)
+        if len(self._built) == 1:  # nothing stands on the first guess at its shape yet, and now there is a picture
+            layout = resize_erp(1 / read_layout(picture, self._eye_height).depth, self._geometry_size)
+            nearness = merged(np.where(station.holes, np.nan, station.nearness), layout)
+            station = replace(station, nearness=nearness)
         self._stations[index] = vars(
             replace(station, picture=picture, holes=np.zeros_like(station.holes), stretch=stretch)
         )
