@@ -1,6 +1,6 @@
 """Joining a video model's windows, so that they neither jump nor drift, and what moves keeps moving."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
@@ -12,6 +12,9 @@ from world360.engine.diffusion.erp import row_cosines
 from world360.engine.diffusion.sampler import Denoiser
 from world360.engine.diffusion.vae import Vae, video_from_pixels, wrap_around
 from world360.engine.generators.base import Label, Window
+
+Shares = Callable[[Tensor], Tensor]
+"""From a value for each pixel, `[1, 1, t, H, W]`, to its mean under each latent."""
 
 _LEVEL = 2 / 255
 _SEEDED_DOWN_TO = 0.9  # sigma; above it a video model settles the layout, below it the motion and the detail
@@ -32,11 +35,11 @@ class Clip:
     keep: Tensor  # bool [1, T, H, W]
     overlap: int
     length: int  # of the window
-    stride: int  # frames for each latent after the first
+    stride: int  # frames for each latent after the first; 1 for a picture model
 
     @staticmethod
     def of(window: Window, stride: int, where: torch.device) -> "Clip":
-        count = max(_SHORTEST, len(window) + (1 - len(window)) % stride)
+        count = max(_SHORTEST if stride > 1 else 1, len(window) + (1 - len(window)) % stride)
         frames = torch.arange(count, device=where).clamp(max=len(window) - 1)
         arrays = window.pixels, window.labels, window.keep
         pixels, labels, keep = (torch.tensor(array, device=where)[frames] for array in arrays)
@@ -44,6 +47,11 @@ class Clip:
 
     def video(self, frames: slice | Tensor = slice(None)) -> Tensor:
         return video_from_pixels(self.pixels[frames])
+
+    def per_latent(self, mask: Tensor) -> Tensor:  # bool [T, H, W] -> [1, 1, t, H, W]
+        """The share of each latent's frames in which a pixel is marked."""
+        frames = torch.cat([mask[:1]] * (self.stride - 1) + [mask])
+        return frames.unflatten(0, (-1, self.stride)).mean(1, dtype=torch.float32)[None, None]
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,7 @@ class Anchor:
     seeded_sigmas: Sequence[float] = ()
 
     @staticmethod
-    def of(clip: Clip, known: Tensor, vae: Vae, sigmas: Sequence[float]) -> "Anchor":
+    def of(clip: Clip, known: Tensor, vae: Vae, sigmas: Sequence[float], shares: Shares) -> "Anchor":
         """`known` is the encoding of what the clip keeps. The VAE is causal, so its start is the overlap's own."""
         pinned = (clip.overlap + clip.stride - 1) // clip.stride
         early = [sigma for sigma, following in pairwise(sigmas) if following >= _SEEDED_DOWN_TO]
@@ -66,8 +74,7 @@ class Anchor:
         frames = torch.linspace(clip.overlap, len(clip.pixels) - 1, 1 + clip.stride * -(-free[0] // _SEED_STRIDE))
         seed = vae.encode(clip.video(frames.round().long()))[:, :, 1:]  # a first latent is unlike the rest
         latents = torch.cat([known[:, :, :pinned], F.interpolate(seed, free, mode="trilinear")], 2)
-        empty = F.adaptive_avg_pool3d((clip.labels[None, None, clip.overlap :] == Label.EMPTY).float(), free)
-        return Anchor(latents, pinned, F.pad(empty < 0.25, (0, 0, 0, 0, pinned, 0), value=True), early)
+        return Anchor(latents, pinned, shares(clip.per_latent(clip.labels == Label.EMPTY)) < 0.25, early)
 
     def holding(self, denoise: Denoiser) -> Denoiser:
         def held(state: Tensor, sigma: float) -> Tensor:

@@ -12,6 +12,8 @@ import torch
 
 from world360.errors import ModelError
 
+_EFFICIENCY = 0.6  # of a network, against one large matrix product
+
 
 @dataclass(frozen=True)
 class Device:
@@ -71,8 +73,16 @@ def _compile(function: Callable[..., Any], static: bool) -> Callable[..., Any]:
     return run
 
 
+def expected_time(operations: float, device: Device) -> str:
+    """About how long so many floating-point operations of a network take, in words."""
+    seconds = operations / (_EFFICIENCY * _operations_per_second(device))
+    if seconds < 100:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"
+
+
 @cache
-def operations_per_second(device: Device) -> float:
+def _operations_per_second(device: Device) -> float:
     """The floating-point rate of a large matrix product."""
     side = 4096 if device.is_gpu else 384
     matrix = torch.ones(side, side, device=device.where, dtype=device.dtype)

@@ -5,12 +5,19 @@ import shutil
 from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from world360.errors import ModelError
 
 log = logging.getLogger(__name__)
 
 _WORTH_SAYING = 10**7  # bytes
+_VARIANTS = ["*.fp16[.-]*", "*.bf16[.-]*", "*.int4[.-]*"]  # other copies of the same weights, which are never loaded
+
+
+def _selection(patterns: tuple[str, ...], revision: str | None) -> dict[str, Any]:
+    variants = _VARIANTS if any("*" in pattern for pattern in patterns) else None
+    return {"revision": revision, "allow_patterns": list(patterns), "ignore_patterns": variants}
 
 
 def bytes_to_fetch(repository: str, patterns: tuple[str, ...], revision: str | None = None) -> int | None:
@@ -19,7 +26,7 @@ def bytes_to_fetch(repository: str, patterns: tuple[str, ...], revision: str | N
 
     try:
         with utils.disable_progress_bars():
-            files = snapshot_download(repository, revision=revision, allow_patterns=list(patterns), dry_run=True)
+            files = snapshot_download(repository, **_selection(patterns, revision), dry_run=True)
     except (OSError, errors.DryRunError, errors.HFValidationError):
         return None
     return sum(file.file_size for file in files if file.will_download)
@@ -49,9 +56,7 @@ def fetch(repository: str, patterns: tuple[str, ...], revision: str | None = Non
         log.info("Downloading %.2f GB of %s, once", size / 1e9, repository)
     try:
         with nullcontext() if large else utils.disable_progress_bars():
-            folder = snapshot_download(
-                repository, revision=revision, allow_patterns=list(patterns), local_files_only=size is None
-            )
+            folder = snapshot_download(repository, **_selection(patterns, revision), local_files_only=size is None)
     except (OSError, errors.HFValidationError) as error:
         raise ModelError(
             f"{repository} is not a folder here, and the Hugging Face hub did not supply it; "

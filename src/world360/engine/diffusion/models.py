@@ -1,5 +1,6 @@
 """Finding a checkpoint, and learning what it is, before any weights are read."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -10,12 +11,13 @@ from world360.engine.diffusion import hub
 from world360.errors import ModelError
 
 DEFAULT_MODEL = "Wan-AI/Wan2.1-VACE-1.3B-diffusers"
-VACE = "WanVACETransformer3DModel"
+VACE, WAN = "WanVACETransformer3DModel", "WanTransformer3DModel"
+SANA, LTX = "SanaTransformer2DModel", "LTXVideoTransformer3DModel"
 CARD = "world360.json"
 DESCRIPTIONS = ("model_index.json", CARD, "*/config.json", "scheduler/*")
 WEIGHTS = ("transformer/*", "vae/*", "text_encoder/*", "tokenizer/*")
 
-_GENERATORS = {VACE: "wan"}  # by the transformer's class
+_GENERATORS = {VACE: "wan", WAN: "sphere", SANA: "sphere", LTX: "sphere"}  # by the transformer's class
 
 _Side = Annotated[int, msgspec.Meta(gt=0, multiple_of=16)]
 _T = TypeVar("_T")
@@ -52,6 +54,7 @@ class Card(msgspec.Struct, frozen=True):
     steps: Annotated[int, msgspec.Meta(gt=0)] | None = None  # of the default preset
     guidance: float | None = None
     circular: Literal["exact", "padded"] = "exact"  # how the VAE joins the sides
+    view: _Side | None = None  # the side of `sphere`'s views, in pixels
     small_decoder: File | None = None  # TAEHV weights, for the real-time preset
 
 
@@ -70,6 +73,8 @@ _TAEHV = File("taew2_1.safetensors", "Kijai/WanVideo_comfy")
 PUBLISHED = {
     (VACE, 30, 12): Card(896, 448, adapters=("panowan", "self-forcing"), small_decoder=_TAEHV),
     (VACE, 40, 40): Card(small_decoder=_TAEHV),
+    (WAN, 30, 12): Card(adapters=("self-forcing",)),
+    (LTX, 28, 32): Card(fps=25.0),
 }
 
 
@@ -133,8 +138,8 @@ def generator_for(model: str) -> str:
 
 def _read(path: Path, kind: type[_T]) -> _T:
     try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=kind)
+        return msgspec.convert(json.loads(path.read_bytes()), kind)  # diffusers writes -Infinity, as `json` does
     except OSError as error:
         raise ModelError(f"{path} cannot be read ({error.strerror}); download the model again") from error
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except ValueError as error:
         raise ModelError(f"{path} is not valid: {error}") from error

@@ -23,6 +23,9 @@ from world360.engine.diffusion.loading import load_part, load_tokenizer, stamp
 log = logging.getLogger(__name__)
 
 WAN_TEXT_TOKENS = 512
+WAN_NEGATIVE_PROMPT = (
+    "blurry, overexposed, washed out, distorted, frozen, painting, subtitles, watermark, borders, seams"
+)
 
 Embed = Callable[[Any, Any, str, torch.device], Tensor]
 """A model family's way from `(tokenizer, text encoder, prompt, device)` to `[tokens, D]`, without padding."""

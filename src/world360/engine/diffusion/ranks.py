@@ -27,6 +27,12 @@ class Ranks:
         dist.all_gather(list(whole.chunk(self.count)), share.contiguous())
         return whole.unflatten(0, (self.count, -1)).transpose(0, 1).flatten(1, 2)
 
+    def total(self, part: Tensor) -> Tensor:
+        """The sum of every process's part, in place."""
+        if self.count > 1:
+            dist.all_reduce(part)
+        return part
+
 
 def join_ranks(device: Device) -> Ranks:
     """Join the group that torchrun describes in the environment, if there is one."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
 Denoiser = Callable[[Tensor, float], Tensor]
@@ -25,6 +26,11 @@ def shifted_sigmas(steps: int, shift: float, first: float = 1.0, last: float = 0
 def unipc_sigmas(steps: int, shift: float) -> list[float]:
     """The levels of diffusers' UniPC scheduler."""
     return [min(sigma, _ALMOST_ONE) for sigma in shifted_sigmas(steps, shift, last=1e-3)]
+
+
+def noise_like(latents: Tensor, random: np.random.Generator) -> Tensor:
+    """Drawn on the CPU, so that it is the same on every device and in every process."""
+    return torch.from_numpy(random.standard_normal(latents.shape, np.float32)).to(latents.device)
 
 
 def guided(conditional: Denoiser, unconditional: Denoiser, guidance: float) -> Denoiser:

@@ -15,7 +15,7 @@ from world360.engine.diffusion.wan_transformer import blocks_of, place_weights
 from world360.engine.diffusion.wan_vae import WanVae
 from world360.errors import ModelError
 
-_WORKING_BYTES_PER_PIXEL = 14_000  # the eager decoder's peak, which exceeds either published transformer's
+_WORKING_BYTES_PER_PIXEL = 14_000  # room beside the weights: the VAE peaks at 9,400, and a 14B step at 10,400
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def place_weights(model: Any, device: Device, room: float) -> None:
     for name, part in model.named_children():
         if name not in ("blocks", "vace_blocks"):
             part.to(device.where)
-    model.scale_shift_table.data = model.scale_shift_table.data.to(device.where)
+    model.scale_shift_table = nn.Parameter(model.scale_shift_table.to(device.where), False)
     for block in blocks:
         room -= _bytes(block)
         if room >= 0:

@@ -108,7 +108,7 @@ def _convolve(conv: Any, x: Tensor, past: _Past, wrap: bool) -> tuple[Tensor, _P
     if depth > 1:
         silent = past is None and x.shape[1] == 1
         x = torch.cat([x.new_zeros(len(x), 2, *x.shape[2:]) if past is None else past, x], 1)
-        past = x[:, -2:].clone()
+        past = x[:, -2:].clone(memory_format=torch.contiguous_format)
         if silent:  # two of the three taps would meet only zeros
             x, weight = x[:, -1:], weight[:, :, -1:]
     return _conv3d(x, weight, conv, padding), past

@@ -2,7 +2,7 @@
 
 import torch
 
-from world360.engine.diffusion.device import Device, operations_per_second
+from world360.engine.diffusion.device import Device, expected_time
 from world360.engine.diffusion.models import Checkpoint
 from world360.engine.diffusion.tokens import PATCH, plan_tokens
 from world360.engine.diffusion.wan_transformer import transformer_operations
@@ -11,10 +11,9 @@ from world360.engine.generators.base import WINDOW_FRAMES
 from world360.engine.generators.wan.recipe import Recipe
 
 _ENCODING, _DECODING = 545, 874  # operations for each pixel, over the square of the VAE's `base_dim`
-_EFFICIENCY = 0.6  # against one large matrix product
 
 
-def window_operations(checkpoint: Checkpoint, recipe: Recipe) -> tuple[float, float]:
+def _window_operations(checkpoint: Checkpoint, recipe: Recipe) -> tuple[float, float]:
     """The floating-point operations of a full window: the transformer's, and the VAE's."""
     (width, height), token = recipe.size, WanVae.scale * PATCH
     grid = WINDOW_FRAMES // FRAMES_PER_LATENT + 1, height // token, width // token
@@ -28,16 +27,10 @@ def window_operations(checkpoint: Checkpoint, recipe: Recipe) -> tuple[float, fl
 
 
 def describe(checkpoint: Checkpoint, recipe: Recipe, device: Device, processes: int, new_frames: int) -> str:
-    denoising, coding = window_operations(checkpoint, recipe)
-    seconds = (denoising / processes + coding) / (_EFFICIENCY * operations_per_second(device))
+    denoising, coding = _window_operations(checkpoint, recipe)
+    time = expected_time(denoising / processes + coding, device)
     return (
         f"{checkpoint.name} at {recipe.size[0]}×{recipe.size[1]}, {len(recipe.sigmas)} steps: "
-        f"expect about {_duration(seconds)} for each {new_frames / checkpoint.card.fps:.1f} s of video "
+        f"expect about {time} for each {new_frames / checkpoint.card.fps:.1f} s of video "
         f"on this {device.name}{', after a first window that also compiles' if device.compiles else ''}"
     )
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.0f} hours"

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from world360.engine.diffusion.attention import choose_back_end
@@ -15,9 +16,9 @@ from world360.engine.diffusion.erp import warp_noise
 from world360.engine.diffusion.float8 import has_float8
 from world360.engine.diffusion.hardware import gpu_obstacle
 from world360.engine.diffusion.models import DEFAULT_MODEL, VACE, find_checkpoint
-from world360.engine.diffusion.prompts import embed_for_wan, embed_prompts
+from world360.engine.diffusion.prompts import WAN_NEGATIVE_PROMPT, embed_for_wan, embed_prompts
 from world360.engine.diffusion.ranks import join_ranks
-from world360.engine.diffusion.sampler import Denoiser, guided, sample
+from world360.engine.diffusion.sampler import Denoiser, guided, noise_like, sample
 from world360.engine.diffusion.small_decoder import SmallDecoder
 from world360.engine.diffusion.vae import pixels_from_video
 from world360.engine.diffusion.wan_model import load_wan
@@ -33,7 +34,6 @@ from world360.native.arrays import Image
 log = logging.getLogger(__name__)
 
 DEFAULT_PROMPT = "A seamless 360-degree equirectangular video of a real place, sharp and naturally lit, level horizon."
-NEGATIVE_PROMPT = "blurry, overexposed, washed out, distorted, frozen, painting, subtitles, watermark, borders, seams"
 
 
 class WanGenerator:
@@ -60,7 +60,7 @@ class WanGenerator:
         back_end = choose_back_end(settings.attention, device, *heads)
         log.info("%s", describe(checkpoint, recipe, device, ranks.count, WINDOW_FRAMES - self.overlap))
         folder = checkpoint.fetch_weights()
-        prompts = [settings.prompt or DEFAULT_PROMPT] + [NEGATIVE_PROMPT] * (recipe.guidance > 1)
+        prompts = [settings.prompt or DEFAULT_PROMPT] + [WAN_NEGATIVE_PROMPT] * (recipe.guidance > 1)
         embeddings = embed_prompts(folder, prompts, embed_for_wan, device)
         float8 = recipe.float8 and has_float8(device)
         self.model = load_wan(checkpoint, device, wrap=True, adapters=recipe.adapters, float8=float8)
@@ -80,11 +80,13 @@ class WanGenerator:
         recipe, vae = self.recipe, self.model.vae
         control = self.model.control(clip.video(), clip.keep)
         known = control[:, : (control.shape[1] - vae.scale**2) // 2]
-        anchor = Anchor.of(clip, known, vae, recipe.sigmas)
-        random = np.random.default_rng([self._seed, window.index])  # the same on every device and in every process
+        anchor = Anchor.of(
+            clip, known, vae, recipe.sigmas, partial(F.avg_pool3d, kernel_size=(1, vae.scale, vae.scale))
+        )
+        random = np.random.default_rng([self._seed, window.index])
 
         def noise() -> Tensor:
-            values = torch.from_numpy(random.standard_normal(known.shape, np.float32)).to(known.device)
+            values = noise_like(known, random)
             return warp_noise(values) if recipe.warped_noise else values
 
         def denoise(state: Tensor, sigma: float) -> Tensor:
