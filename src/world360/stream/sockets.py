@@ -1,5 +1,6 @@
 """The publisher's two sockets: who may connect, what they want, and what they ask."""
 
+import errno
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -124,7 +125,7 @@ def _bind(socket: zmq.Socket, address: Endpoint, note: str) -> None:
     try:
         socket.bind(str(address))
     except zmq.ZMQError as error:
-        causes = {zmq.EADDRINUSE: "the port is in use", zmq.ENODEV: "not an IP address of this machine"}
+        causes = {zmq.EADDRINUSE: "the port is in use", errno.ENODEV: "not an IP address of this machine"}
         raise StreamError(f"{address}: {causes.get(error.errno or 0, zmq.strerror(error.errno or 0))}{note}") from error
 
 
