@@ -15,6 +15,7 @@ from benchmarks.timing import print_table, race, run_command
 from tests.scenes import film, pan, panorama, psnr
 from world360 import engine, native
 from world360.engine.media import open_source, read_picture
+from world360.native.camera import similar_size
 
 SIZE, FOV, FPS = (1280, 720), 70.0, 30
 
@@ -25,8 +26,8 @@ def film_pan(path, scene, count, sweep):
 
 def input_psnr(world, clip):
     """Each input frame, edge to edge, against the same view of the decoded panorama, at the panorama's density."""
-    width = round(SIZE[0] * native.Camera(*world.size).focal / world.cameras[0].focal)
-    size = width, round(width * SIZE[1] / SIZE[0])
+    scale = native.Camera(*world.size).focal / world.cameras[0].focal
+    size = similar_size(SIZE, scale, 1.04 * scale)
     return [
         psnr(native.erp_to_perspective(f.image, f.camera.rotation, f.camera.fov_x, size), original.scaled(size))
         for f, original in zip(world.frames(), open_source(clip).frames(), strict=True)

@@ -1,7 +1,13 @@
+import os
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import settings
+
+# No test may download a model, find one that the user has, or leave anything in the user's caches.
+_hub = TemporaryDirectory(prefix="world360-hub-")
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=f"{_hub.name}/hub", HF_ASSETS_CACHE=f"{_hub.name}/assets")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")

@@ -23,8 +23,8 @@ def small_pan(count, **options):
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("made")
-    frames, cameras = pan(panorama(2048), 40, (480, 270), 70, sweep=70, pitch=5, shake=0.4)
-    world = engine.generate_world(film(folder / "clip.mp4", frames), folder / "out", generator="patch", width=768)
+    frames, cameras = pan(panorama(), 40, (480, 270), 70, sweep=70, pitch=5, shake=0.4)
+    world = engine.generate_world(film(folder / "clip.mp4", frames), folder / "out", generator="patch", width=1024)
     return world, frames, cameras
 
 
@@ -43,10 +43,10 @@ def test_the_folder_holds_the_whole_world_and_nothing_else(made):
 def test_the_input_comes_back_out_of_the_panorama(made):
     world, frames, _ = made
     for frame, original in zip(engine.World.open(world.folder).frames(), frames, strict=True):
-        size = (172, 97)  # the panorama's pixel density
+        size = (240, 135)  # the panorama's pixel density
         view = native.erp_to_perspective(frame.image, frame.camera.rotation, frame.camera.fov_x, size)
         assert psnr(view, native.resize.resize(original, size)) > 32
-        assert frame.observed[190, 384:530].all() and not frame.observed[:, 0].any()
+        assert frame.observed[256, 512:700].all() and not frame.observed[:, 0].any()
 
 
 def test_the_fill_holds_still_and_the_splats_show_it(made):

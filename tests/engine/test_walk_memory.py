@@ -50,7 +50,7 @@ def test_the_room_that_was_walked_through_is_beside_and_behind(room, keyframes, 
         seen[behind].mean() > 0.5
         and not remembering(SphereMemory(SIZE), keyframes).recall(position).observed[behind].any()
     )
-    assert psnr(recall.colour[seen & behind], truth[seen & behind]) > 22
+    assert np.median(np.abs(recall.colour.astype(int) - truth)[seen & behind]) <= 6  # the backs of things are unseen
     assert np.median(np.abs(recall.depth[seen] / depth[seen] - 1)) < 0.02
     assert (recall.label[128, 0], recall.label[128, 256]) == (Label.EMPTY, Label.REMEMBERED)
 
@@ -62,7 +62,7 @@ def test_an_invention_slides_past_and_is_still_there_on_the_way_back(keyframes, 
     memory.imagine(invention, start)
 
     def longitude_after(metres):
-        colour = memory.recall(start + (0, 0, metres)).colour.astype(int)
+        colour = memory.recall(start + np.array([0, 0, metres])).colour.astype(int)
         return np.nonzero(colour[..., 0] + colour[..., 2] - 2 * colour[..., 1] > 400)[1].mean() * 360 / 512 - 180
 
     longitudes = [longitude_after(metres) for metres in np.linspace(0, 2, 11)]

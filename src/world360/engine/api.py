@@ -7,6 +7,7 @@ from typing import Any
 
 from world360.engine.frames import Frame
 from world360.engine.generators.registry import load_generator
+from world360.engine.launch import process_index
 from world360.engine.media import Source, open_source
 from world360.engine.outputs import Output, WorldWriter
 from world360.engine.pipeline import Pipeline
@@ -33,12 +34,14 @@ def generate_world(
     `options` are the fields of `Settings`. `fps` is the rate of frames that bring none. `progress` is called as
     `progress(stage, done, total)`. With no `output`, the files last as long as the World does.
     """
+    if process_index():  # under torchrun the others help to denoise, and keep nothing
+        output, options = None, options | {"splats": False, "publish": None}
     settings, report, progress = Settings(**options), Report(), progress or no_progress
     opened = _open(source, settings, fps)
     if opened and opened.is_panorama:
         from world360.engine.scene.reconstruct import reconstruct_world
 
-        return reconstruct_world(opened, output, progress=progress, **options)
+        return reconstruct_world(opened, output, progress=progress, download=False, **options)
 
     with WorldWriter(output, opened, settings, report, progress) as writer:
         generator = load_generator(settings, report, has_input=opened is not None)
@@ -57,7 +60,7 @@ def stream_world(
 
     With `live`, frames never wait for the generator: they are laid over its latest fill.
     """
-    settings, report = Settings(**options), Report()
+    settings, report = Settings(**options | ({"publish": None} if process_index() else {})), Report()
     opened = _open(source, settings, fps)
     generator = load_generator(settings, report, has_input=opened is not None)
     pipeline = Pipeline(opened, generator, settings, report, live=live)

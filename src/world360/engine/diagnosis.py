@@ -173,21 +173,21 @@ def _gsplat() -> Verdict:
         version = metadata.version("gsplat")
     except metadata.PackageNotFoundError:
         return Verdict("absent", "splats are trained without it", _pip("gsplat") if nvidia_gpu() else "")
-    if nvidia_gpu() and not _nvcc_path():
-        return Verdict("problem", f"{version} compiles on first use, and there is no nvcc", _TOOLKIT)
+    from world360.recon.raster_gsplat import gsplat_obstacle
+
+    if obstacle := gsplat_obstacle():
+        detail = f"{version} is unused: {obstacle}"
+        return Verdict("problem", detail, _TOOLKIT) if nvidia_gpu() else Verdict("absent", detail)
     return Verdict("ok", version)
 
 
-def _nvcc_path() -> str | None:
-    """Looked for where PyTorch's extension builder looks."""
-    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
-    if home:
-        return shutil.which("nvcc", path=Path(home) / "bin")
-    return shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
-
-
 def _nvcc() -> Verdict:
-    if path := _nvcc_path():
+    """Looked for where PyTorch's extension builder looks."""
+    if home := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
+        path = shutil.which("nvcc", path=Path(home) / "bin")
+    else:
+        path = shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
+    if path:
         return Verdict("ok", path)
     return Verdict("absent", "only gsplat needs it", _TOOLKIT if nvidia_gpu() else "")
 

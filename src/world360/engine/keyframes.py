@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from world360.native.arrays import Floats
-from world360.native.camera import Camera
+from world360.native.camera import Camera, similar_size
 from world360.native.resize import resize
 from world360.recon.flow_depth import Picture, find_movers, measure_depth, without_movers
 from world360.recon.viewpoint import Viewpoint
@@ -29,7 +29,7 @@ class Spooled:
     def picture(self, side: int | None = None) -> Picture:
         image = np.load(self.path)
         if side and (scale := side / max(image.shape[:2])) < 1:
-            image = resize(image, (max(round(image.shape[1] * scale), 16), max(round(image.shape[0] * scale), 16)))
+            image = resize(image, similar_size(image.shape[1::-1], 0.9 * scale, scale))
         return Picture(image, self.camera.resized(image.shape[1::-1]))
 
     def turn_to(self, other: "Spooled") -> float:

@@ -12,7 +12,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "what invents the surroundings (default: the best that runs here)",
     },
     "model": {"metavar": "FOLDER_OR_HUB_ID", "help": "a checkpoint; given alone, it picks the generator"},
-    "prompt": {"metavar": "TEXT", "help": "what the surroundings should be"},
+    "prompt": {"metavar": "TEXT", "help": "what the surroundings should be; for sphere, 'upper | middle | lower'"},
     "preset": {"choices": PRESETS, "help": "speed against quality, of a model and of splat training"},
     "steps": {"type": int, "metavar": "N", "help": "denoising steps"},
     "guidance": {"type": float, "metavar": "G", "help": "strength of the prompt"},

@@ -7,6 +7,7 @@ from pathlib import Path
 from world360.engine.composite import Compositor
 from world360.engine.frames import Frame
 from world360.engine.generators.base import WINDOW_FRAMES, Generator
+from world360.engine.launch import process_count
 from world360.engine.live import live_fills
 from world360.engine.media import Source
 from world360.engine.memory import WalkMemory
@@ -16,6 +17,7 @@ from world360.engine.settings import Settings
 from world360.engine.shots import Shot, causal_shots, held, prompt_shots, tracked_shots
 from world360.engine.surroundings import read_surroundings, seeded
 from world360.engine.windows import CAUSAL_FIRST_WINDOW, Scheduler
+from world360.errors import InputError
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Progress, Report
 
@@ -31,6 +33,12 @@ class Pipeline:
     scratch: Path | None = None  # with one, the source is read twice, so early frames gain from what is seen later
     live: bool = False  # frames do not wait for the generator
     _strolls: dict[int, Stroll] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.live and process_count() > 1:
+            raise InputError(
+                "a live source cannot be shared out under torchrun, as each process would see other frames"
+            )
 
     def frames(self, progress: Progress) -> Iterator[Frame]:
         """Each frame's image is valid until the next is asked for."""

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 GENERATORS = {  # each class is made from the Settings
     "patch": "world360.engine.generators.patch:PatchGenerator",
     "wan": "world360.engine.generators.wan:WanGenerator",
+    "sphere": "world360.engine.generators.sphere:SphereGenerator",
 }
 GENERATOR_CHOICES = ("auto", *GENERATORS)
 PRESETS = ("quality", "default", "draft", "realtime")

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import groupby, islice
 from operator import attrgetter
 from pathlib import Path
@@ -19,8 +20,8 @@ from world360.engine.scene.survey import CAMERA_HEIGHT
 from world360.engine.settings import Settings
 from world360.engine.tracking import Tracker, track_live
 from world360.native.arrays import Size
-from world360.native.camera import Camera, focal_from_fov
-from world360.native.remap import shrunk_side
+from world360.native.camera import Camera, focal_from_fov, similar_size
+from world360.native.remap import KEPT_DENSITY, MOST_DENSITY
 from world360.report import Progress, Report
 
 _WIDEST_LIKELY_LENS = 100.0  # degrees; keyframes are kept sharp enough for it until the lens is known
@@ -71,7 +72,7 @@ def remembered(spool: list[Spooled], settings: Settings, progress: Progress, scr
 
 def _track(source: Source, settings: Settings, tracker: Tracker, scratch: Path, progress: Progress) -> dict[int, bool]:
     """Returns the frames that were spooled, and whether each is a keyframe."""
-    size = _useful_size(source.size, settings.fov or _WIDEST_LIKELY_LENS, settings)
+    size = _useful_size(source.size, settings.fov or _WIDEST_LIKELY_LENS, settings.width)
     total = min(filter(None, (source.frame_count, settings.frames)), default=None)
     spool: dict[int, bool] = {}
     witnesses, spooled_at = 0, 0.0
@@ -117,10 +118,13 @@ def prompt_shots(settings: Settings) -> list[Shot]:
 
 
 def _view(frame: SourceFrame, camera: Camera, settings: Settings, shot: int) -> View:
-    return View(frame.index, frame.time, frame.scaled(_useful_size(camera.size, camera.fov_x, settings)), camera, shot)
+    return View(
+        frame.index, frame.time, frame.scaled(_useful_size(camera.size, camera.fov_x, settings.width)), camera, shot
+    )
 
 
-def _useful_size(size: Size, fov_x: float, settings: Settings) -> Size:
+@lru_cache(maxsize=16)
+def _useful_size(size: Size, fov_x: float, width: int) -> Size:
     """No more of a picture's detail than the panorama can hold."""
-    density = focal_from_fov(fov_x, size[0]) / (settings.width / math.tau)
-    return shrunk_side(size[0], density), shrunk_side(size[1], density)
+    density = focal_from_fov(fov_x, size[0]) / (width / math.tau)
+    return size if density <= MOST_DENSITY else similar_size(size, KEPT_DENSITY / density, MOST_DENSITY / density)

@@ -42,6 +42,15 @@ def fov_from_focal(focal: float, pixels: float) -> float:
     return math.degrees(2 * math.atan(pixels / 2 / focal))
 
 
+def similar_size(size: Size, least: float, most: float) -> Size:
+    """The size, scaled by a factor in this range, whose pixels are nearest to square."""
+    first = max(math.ceil(size[0] * least), 1)
+    widths = np.arange(first, max(math.floor(size[0] * most), first) + 1)
+    heights = widths * size[1] / size[0]
+    best = np.abs(heights - np.rint(heights)).round(2).argmin()
+    return int(widths[best]), max(round(heights[best]), 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Camera:
     """A pinhole with square pixels and a central axis or, with `fov_x` 360, an equirectangular panorama.

@@ -4,6 +4,7 @@ import time
 from argparse import ArgumentParser, Namespace
 
 from world360 import engine
+from world360.engine.launch import process_index
 from world360.engine.options import add_settings, options_from
 
 
@@ -19,4 +20,5 @@ def run(arguments: Namespace) -> None:
     started = time.perf_counter()
     with progress_bars() as progress:
         world = engine.generate_world(arguments.input, arguments.output, progress=progress, **options_from(arguments))
-    print_summary(world, time.perf_counter() - started)
+    if not process_index():
+        print_summary(world, time.perf_counter() - started)

@@ -8,10 +8,10 @@ import numpy as np
 
 from world360.engine.memory.base import UNKNOWN_GREY, resized_mask
 from world360.engine.memory.exposure import matched
-from world360.engine.memory.geometry import completed, range_ratio, smoothed, sphere_rays, stretching
+from world360.engine.memory.geometry import completed, merged, range_ratio, smoothed, sphere_rays, stretching
 from world360.engine.memory.projection import REACH, lay_over_edge
 from world360.native.arrays import Floats, Image, Mask, Size
-from world360.native.camera import Camera
+from world360.native.camera import Camera, similar_size
 from world360.native.cover import cover
 from world360.native.remap import perspective_to_erp, resize_erp, shift_erp
 from world360.native.resize import resize
@@ -62,9 +62,10 @@ def carried_nearness(parent: Station, position: Floats) -> Floats:
 
 
 def build_station(
-    position: Floats, nearness: Floats, keyframes: list[Keyframe], parent: Station | None, size: Size
+    position: Floats, seen: Floats, guess: Floats, keyframes: list[Keyframe], parent: Station | None, size: Size
 ) -> Station:
     """Carry the parent's picture here, and paint the keyframes over it from the furthest to the nearest."""
+    nearness = merged(seen, guess)
     if parent is None:
         picture = np.full((size[1], size[0], 3), UNKNOWN_GREY, np.uint8)
         inset, holes = -np.ones_like(nearness), np.ones(nearness.shape, bool)
@@ -72,7 +73,7 @@ def build_station(
     else:
         picture, inset, holes, stretch = _carry(parent, position, nearness)
     for keyframe in reversed(keyframes):
-        lead = _paint(picture, holes, keyframe, position, nearness)
+        lead = _paint(picture, holes, keyframe, position, nearness, np.isnan(seen))
         inset, holes, stretch = np.maximum(inset, lead), holes & (lead <= 0), np.where(lead[..., None] > 0, 1, stretch)
     holes = cv2.morphologyEx(holes.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)).view(bool)
     if parent is not None and holes.mean() < _LEAST_HOLES and not parent.holes.any():
@@ -91,15 +92,17 @@ def _carry(parent: Station, position: Floats, nearness: Floats) -> tuple[Image, 
     return shift_erp(parent.picture, nearness, offset), np.where(lost, -REACH, inset), lost, stretch
 
 
-def _paint(picture: Image, holes: Mask, keyframe: Keyframe, position: Floats, nearness: Floats) -> Floats:
+def _paint(
+    picture: Image, holes: Mask, keyframe: Keyframe, position: Floats, nearness: Floats, guessed: Mask
+) -> Floats:
     """Lay a keyframe over the picture, wherever it saw the surface. Returns the signed distance to that edge."""
     camera, size, small = keyframe.camera, picture.shape[1::-1], nearness.shape[::-1]
     offset = position - camera.position
     found, inset = perspective_to_erp(keyframe.nearness, camera.rotation, camera.fov_x, small, None, nearness, offset)
     ratio = range_ratio(nearness, offset)
-    # Small patches that seem hidden are mostly noise in the depth, and would leave ragged edges.
-    hidden = cv2.GaussianBlur(_is_hidden(found, nearness / ratio, offset).astype(np.float32), None, len(inset) / 100)
-    lead = np.minimum(inset, 0.6 - hidden)
+    unseen = _is_hidden(found, nearness / ratio, offset) | (guessed & (np.abs(found - nearness / ratio) > 0.1 * found))
+    # Small patches that seem unseen are mostly noise in the depth, and would leave ragged edges.
+    lead = np.minimum(inset, 0.6 - cv2.GaussianBlur(unseen.astype(np.float32), None, len(inset) / 100))
     if not (lead > 0).any():
         return lead
 
@@ -112,7 +115,7 @@ def _paint(picture: Image, holes: Mask, keyframe: Keyframe, position: Floats, ne
         / camera.resized(image.shape[1::-1]).focal
     )
     if shrink < 1:  # the station is further from these things than the camera was
-        image = resize(image, (max(round(image.shape[1] * shrink), 8), max(round(image.shape[0] * shrink), 8)))
+        image = resize(image, similar_size(image.shape[1::-1], 0.9 * shrink, shrink))
     colour, _ = perspective_to_erp(image, camera.rotation, camera.fov_x, size, None, nearness, offset)
     fine_lead = resize_erp(lead, size)
     colour = matched(colour, picture, resized_mask((lead > 0) & ~holes, size))

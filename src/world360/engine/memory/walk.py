@@ -147,7 +147,7 @@ class WalkMemory:
             likely = np.where(np.isnan(seen), further_on, seen)
             guess = merged(likely, corridor(likely, self._heading(index), self._eye_height))
         guess = np.minimum(guess, 0.5 / self._spacings[index])  # the path never runs into what was only guessed
-        return build_station(position, merged(seen, guess), useful, parent, self.size)
+        return build_station(position, seen, guess, useful, parent, self.size)
 
     def _seen_from(self, position: Floats) -> tuple[Floats, list[Keyframe]]:
         distances = np.linalg.norm([camera.position - position for camera in self._cameras], axis=1)
@@ -168,7 +168,7 @@ class WalkMemory:
         """Fill the start's holes with the same street from further on, which has the right perspective."""
         station, site = self._station(index), self._echo_site(index)
         seen, useful = self._seen_from(site)
-        echo = build_station(site, merged(seen, station.nearness), useful, None, self.size)
+        echo = build_station(site, seen, station.nearness, useful, None, self.size)
         if (station.holes > echo.holes).mean() > 0.15:
             picture = echo.picture
             cv2.copyTo(station.picture, resized_mask(echo.holes, self.size).view(np.uint8), picture)
