@@ -151,7 +151,7 @@ def _add_view(scene: Scene, index: int, view: View) -> tuple[Scene, bool]:
 
 
 def _step_length(matches: Matches, turn: Turn, heading: Floats, nearness: Floats) -> tuple[float, bool]:
-    """From the points whose nearness is known (not NaN), and whether there were enough; else as if a typical one is 1."""
+    """From the points whose nearness is not NaN, and whether there were enough; else a typical one is taken as 1."""
     first = rays_through(matches.first / turn.focal, 1)
     second = rays_through(matches.second / turn.focal, 1) @ turn.rotation.T
     sweep = np.cross(second, heading)

@@ -6,6 +6,7 @@ views that only turn need no special care. Pixels are counted from the picture's
 
 import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -137,7 +138,7 @@ def _normal_equations(scene: Scene, noise: float) -> tuple[Floats, Floats, Float
     count = 6 * len(scene.rotations)
     normal, coupling = np.zeros((count + 2, count + 2)), np.zeros((len(scene.hosts), count + 2))
     bounds = np.flatnonzero(np.diff(hosts * count + scene.views, prepend=-1, append=-1))
-    for start, stop in zip(bounds[:-1], bounds[1:], strict=True):
+    for start, stop in pairwise(bounds):
         host, view = 6 * hosts[start], 6 * scene.views[start]
         columns = np.array([*range(host, host + 6), *range(view, view + 6), count, count + 1])
         rows = terms[start:stop].reshape(-1, 14)

@@ -14,9 +14,11 @@ from world360.native.camera import focal_from_fov, fov_from_focal
 from world360.report import Finding, Report
 
 DEFAULT_FOV = 65.0  # degrees along the picture's longer side: a phone's main camera
-_SURE_TRACKING = 0.012
-_SURE_LINES = 0.08
-_USABLE_LINES = 0.18
+_SURE_TRACKING = 0.012  # these four are sigmas of log focal
+_SURE_LINES = 0.075
+_USABLE_LINES = 0.2
+_SQUARENESS = 0.05  # what real buildings add, by not being quite square
+_PLAIN_ORDER = 1.3  # the `Upright.order` at which the axes cannot be mistaken
 
 
 @dataclass(frozen=True)
@@ -66,11 +68,14 @@ class LensHints:
         if earlier is not None:
             return earlier
         atlases[0].set_focal(focal_from_fov(self.guess, width))
-        upright = upright_of(atlases[0], UNKNOWN_LENS)
-        if upright.focal_sigma < _USABLE_LINES and upright.support > 0:
-            fov_x, spread = _degrees(upright.focal, upright.focal_sigma, width)
+        upright, _ = upright_of(atlases[0], UNKNOWN_LENS)
+        sigma = math.hypot(_SQUARENESS, upright.focal_sigma * min(len(atlases[0].stations), 9) ** 0.5)
+        if upright.is_built and sigma < _USABLE_LINES:
+            fov_x, spread = _degrees(upright.focal, sigma, width)
             detail = f"{fov_x:.0f}° ± {max(spread, 1):.0f}°, from vanishing points"
-            return Lens(fov_x, Finding("vanishing_points", upright.focal_sigma < _SURE_LINES, detail))
+            return Lens(
+                fov_x, Finding("vanishing_points", sigma < _SURE_LINES and upright.order > _PLAIN_ORDER, detail)
+            )
         detail = f"{self.guess:.0f}°, a usual lens, as the footage does not show its own; --fov sets it"
         return Lens(self.guess, Finding("default", False, detail))
 

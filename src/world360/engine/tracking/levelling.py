@@ -12,18 +12,18 @@ from world360.report import Finding
 
 _ROLL = math.radians(3)  # how far from level cameras are held
 _PITCH = math.radians(15)
-_WOBBLE = math.radians(3)  # how far a pan strays from its own axis
+_WOBBLE = math.radians(1.7)  # how far a pan strays from its own axis
 _SLOPE = math.radians(4)  # of a camera's path
 _DRIFT = math.radians(1)  # of the vertical over one leg
 _MOST_SIGHTS = 8
-_SURE = math.radians(2)
+_SURE = math.radians(1.5)
 
 
-def upright_of(atlas: Atlas, focal_sigma: float = 0.0, carried: Floats | None = None) -> Upright:
-    """`carried` is down in the leg's axes, according to the leg before."""
+def upright_of(atlas: Atlas, focal_sigma: float = 0.0, carried: Floats | None = None) -> tuple[Upright, Finding]:
+    """Gravity, and where it came from. `carried` is down in the leg's axes, according to the leg before."""
     count = min(-(-len(atlas.stations) // 2), _MOST_SIGHTS)
     telling = [atlas.stations[i] for i in np.linspace(0, len(atlas.stations) - 1, count).round().astype(int)]
-    sights = [Sight(station.rotation, station.clues.segments / station.zoom) for station in telling]
+    sights = [Sight(s.rotation, s.clues.segments / s.zoom, s.clues.skyline / (s.zoom, s.zoom, 1)) for s in telling]
     rotations = atlas.rotations
     rights, aheads = rotations[..., 0], rotations[..., 2]
     swing = aheads - aheads.mean(axis=0)
@@ -39,11 +39,12 @@ def upright_of(atlas: Atlas, focal_sigma: float = 0.0, carried: Floats | None = 
         levels.append(Level(np.array(headings), _SLOPE, 2))
     if carried is not None:
         levels.append(Level(np.linalg.svd(unit(carried)[None])[2][1:], _DRIFT, 2))
-    return find_upright(sights, levels, atlas.focal, focal_sigma)
+    upright = find_upright(sights, levels, atlas.focal, focal_sigma)
 
-
-def gravity_finding(upright: Upright) -> Finding:
-    within = f"to about {math.degrees(upright.sigma):.1f}°"
-    if upright.sigma < _SURE and upright.support > 0:
-        return Finding("lines", True, f"from straight edges, {within}")
-    return Finding("assumed", False, "the camera is taken to be held about level")
+    if upright.is_built and upright.sigma < _SURE:
+        return upright, Finding("lines", True, "from straight edges")
+    if np.mean([sight.skyline[:, 2].sum() for sight in sights]) > 0.25:
+        return upright, Finding("horizon", False, "estimated from the skyline")
+    if independent > 1.5 or len(headings) > 2:
+        return upright, Finding("motion", False, "estimated from how the camera moves")
+    return upright, Finding("assumed", False, "the camera is taken to be held about level")

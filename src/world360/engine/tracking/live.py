@@ -10,7 +10,7 @@ from world360.engine.media.source import SourceFrame
 from world360.engine.tracking.atlas import USABLE_LENS
 from world360.engine.tracking.leg import Event
 from world360.engine.tracking.lens import LensHints
-from world360.engine.tracking.levelling import gravity_finding, upright_of
+from world360.engine.tracking.levelling import upright_of
 from world360.engine.tracking.shot import Movement, Shot
 from world360.engine.tracking.tracker import Cameras
 from world360.native.arrays import Floats, Size
@@ -69,8 +69,8 @@ class _Follower:
     def __init__(self, shot: Shot, hints: LensHints, report: Report, shown: Camera) -> None:
         del shot.legs[:-1]
         self._legs, self._leg, self._hints, self._report = shot.legs, shot.legs[0], hints, report
-        self._shown, self._zoom = shown, self._leg.zoom
-        self._fov_x = self._shown_fov_x = _zoomed(shown.fov_x, 1 / self._zoom)
+        self._shown = shown
+        self._fov_x = self._shown_fov_x = _zoomed(shown.fov_x, 1 / self._leg.zoom)
         self._lens_sigma = self._leg.atlas.focal_sigma
         self._world_from_leg = shown.rotation @ self._leg.rotation.T
         self._carried: Floats | None = None
@@ -97,10 +97,9 @@ class _Follower:
             self._fov_x = lens.fov_x
             lens.tell(self._report)
         if has_ended or len(atlas.stations) >= 1.5 * self._levelled_at:
-            upright = upright_of(atlas, carried=self._carried)
+            upright, self._report.findings["gravity"] = upright_of(atlas, carried=self._carried)
             self._world_from_leg = levelling(self._world_from_leg @ upright.down) @ self._world_from_leg
             self._levelled_at = len(atlas.stations)
-            self._report.findings["gravity"] = gravity_finding(upright)
         movement = deepcopy(self._movement)
         movement.count(leg)
         self._report.findings["motion"] = movement.finding(self._report)

@@ -9,12 +9,12 @@ from world360.engine.media.source import SourceFrame
 from world360.engine.tracking.clues import working_size
 from world360.engine.tracking.leg import Event, Leg
 from world360.engine.tracking.lens import Lens, LensHints
-from world360.engine.tracking.levelling import gravity_finding, upright_of
+from world360.engine.tracking.levelling import upright_of
 from world360.engine.tracking.scale import USUAL_DISTANCE, depth_ratio, height_over_ground
 from world360.engine.tracking.sighting import Motion
 from world360.native.arrays import Floats
 from world360.native.camera import angles_from_rotation, focal_from_fov, rotation_from_angles
-from world360.recon.gravity import Upright, levelling
+from world360.recon.gravity import levelling
 from world360.recon.rotations import rotation_from_vector, vector_from_rotation
 from world360.report import Finding, Report
 
@@ -66,7 +66,7 @@ class Shot:
         self._pieces: list[tuple[Floats, Floats, Floats]] = []  # rotations, positions and focal lengths of frames
         self._count = 0  # frames solved
         self._lens: Lens | None = None
-        self._uprights: list[Upright] = []
+        self._gravity: Counter[Finding] = Counter()  # in frames
         self._movement = Movement()
         self._rotation: Floats | None = None  # of the last frame solved
         self._position = np.zeros(3)
@@ -92,9 +92,7 @@ class Shot:
         rotations, positions, focals = (np.concatenate(part) for part in zip(*self._pieces, strict=True))
         assert self._lens is not None
         self._lens.tell(report)
-        report.findings["gravity"] = gravity_finding(
-            sorted(self._uprights, key=lambda u: u.sigma)[len(self._uprights) // 2]
-        )
+        report.findings["gravity"] = self._gravity.most_common(1)[0][0]
         report.findings["motion"] = self._movement.finding(report)
         if report.findings["motion"].source == "fixed":
             rotations[:] = rotations[0]
@@ -119,8 +117,9 @@ class Shot:
         carried = None if self._rotation is None else self._rotation[1]
         for leg, atlas in zip(self.legs, atlases, strict=True):
             atlas.set_focal(focal_from_fov(self._lens.fov_x, atlas.size[0]))
-            self._uprights.append(upright_of(atlas, carried=None if leg.follows_gap else carried))
-            downs.append(self._uprights[-1].down)
+            upright, finding = upright_of(atlas, carried=None if leg.follows_gap else carried)
+            self._gravity[finding] += len(leg)
+            downs.append(upright.down)
             carried = downs[-1] @ atlas.stations[-1].rotation
             self._movement.count(leg)
         for leg, down, scale in zip(self.legs, downs, self._scales(downs), strict=True):
