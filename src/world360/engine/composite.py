@@ -5,12 +5,12 @@ import numpy as np
 from world360.engine.frames import Frame, View
 from world360.engine.memory import Recall
 from world360.engine.memory.exposure import gain_between, sparse_grid, with_gain
-from world360.engine.memory.projection import Projection, lay_over_edge
+from world360.engine.memory.projection import FEATHER, Projection, lay_over_edge
 from world360.native.arrays import Floats, Image, Mask
 from world360.native.region import Region
 
 _IGNORED_DRIFT = 0.02  # smaller changes of exposure are hidden at the picture's edge alone
-_SETTLING_SECONDS = 0.25
+_METERING_SECONDS, _SETTLING_SECONDS = 0.11, 0.25
 
 
 class Compositor:
@@ -24,7 +24,8 @@ class Compositor:
         self._backdrop = self._exposed = self._canvas = np.empty(0, np.uint8)
         self._drawn: Projection | None = None
         self._gain, self._shown_gain = np.ones(3), np.ones(3)
-        self._time = -np.inf
+        self._wanted: Floats | None = None
+        self._time = self._metered_at = -np.inf
 
     def draw(self, view: View, recall: Recall, fill: Image | None) -> Frame:
         """With no `fill`, the memory's own invention shows."""
@@ -36,21 +37,23 @@ class Compositor:
             return Frame(view.index, view.time, self._backdrop, view.camera, recall.observed, view.shot)
 
         live = Projection.of(view.image, view.camera, recall.size)
-        inside, known = live.inset > 0, live.take(recall.observed)
-        self._follow_exposure(live, inside & known, view.time)
+        known = live.take(recall.observed)
+        self._follow_exposure(live, known, view.time)
         if stale or np.abs(self._gain - self._shown_gain).max() > 1 / 256:
             self._shown_gain, self._drawn = self._gain, None
             self._exposed = with_gain(self._backdrop, self._gain)
             self._canvas = self._exposed.copy()
         changed = self._redraw(live)
-        observed = _with_live(recall.observed, live, inside, known)
+        observed = _with_live(recall.observed, live, known)
         return Frame(view.index, view.time, self._canvas, view.camera, observed, view.shot, changed, recall.nearness)
 
-    def _follow_exposure(self, live: Projection, shared: Mask, time: float) -> None:
-        grid = sparse_grid(shared.shape)
-        wanted = gain_between(live.take(self._backdrop)[grid], live.colour[grid], shared[grid])
-        if wanted is not None:
-            error: Floats = wanted - self._gain
+    def _follow_exposure(self, live: Projection, known: Mask, time: float) -> None:
+        if time - self._metered_at > _METERING_SECONDS:
+            grid, self._metered_at = sparse_grid(known.shape), time
+            shared = known[grid] & (live.inset[grid] > 0)
+            self._wanted = gain_between(live.take(self._backdrop)[grid], live.colour[grid], shared)
+        if self._wanted is not None:
+            error = self._wanted - self._gain
             largest = np.abs(error).max()
             if largest > _IGNORED_DRIFT:
                 pace = 1 - np.exp((self._time - time) / _SETTLING_SECONDS)
@@ -68,12 +71,12 @@ class Compositor:
         return _enclosing(before.region, live.region, self._canvas.shape[1]) if before else None
 
 
-def _with_live(observed: Mask, live: Projection, inside: Mask, known: Mask) -> Mask:
-    """The same object if the live picture adds nothing, so that writers can skip it."""
-    if not (inside > known).any():
+def _with_live(observed: Mask, live: Projection, known: Mask) -> Mask:
+    """The same object, which writers skip, unless the live picture outweighs the invention somewhere."""
+    if not ((live.inset > FEATHER / 2) > known).any():
         return observed
     observed = observed.copy()
-    live.put(observed, inside | known)
+    live.put(observed, (live.inset > 0) | known)
     return observed
 
 
