@@ -1,4 +1,4 @@
-## Receives panoramas from `world360 view` over its WebSocket, and reconnects by itself. For Godot 4.
+## Receives panoramas from the WebSocket of `world360 view`, and reconnects. For Godot 4.
 extends Node
 
 ## The newest picture, at most once a game frame. The header has index, time and camera.

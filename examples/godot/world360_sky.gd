@@ -1,4 +1,4 @@
-## Shows a world360 stream as the sky. Attach it to a WorldEnvironment, beside world360_client.gd. For Godot 4.
+## Shows a world360 stream as the sky. Attach it to a WorldEnvironment. For Godot 4.
 extends WorldEnvironment
 
 const Client = preload("world360_client.gd")

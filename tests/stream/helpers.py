@@ -1,10 +1,12 @@
 """Small pictures, splats and sockets for the stream tests. Everything here stays on loopback."""
 
+import json
 import threading
 import time
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 
+import aiohttp
 import numpy as np
 import zmq
 
@@ -93,3 +95,20 @@ def bare_socket(endpoint, *topics, kind=zmq.SUB, **options):
 
 def stalled_socket(endpoint, topic):
     return bare_socket(endpoint, topic, rcvhwm=1, rcvbuf=4096)
+
+
+@asynccontextmanager
+async def connected(port, query, **options):
+    async with (
+        aiohttp.ClientSession() as session,
+        session.ws_connect(f"ws://127.0.0.1:{port}/ws?{query}", **options) as socket,
+    ):
+        yield socket
+
+
+async def receive(socket, topic):
+    while True:
+        data = await socket.receive_bytes(timeout=20)
+        end = 4 + int.from_bytes(data[:4], "little")
+        if (header := json.loads(data[4:end]))["topic"] == topic:
+            return header, data[end:]

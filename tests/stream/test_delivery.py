@@ -1,10 +1,12 @@
 """What a subscriber gets from a real publisher, over real sockets."""
 
 import asyncio
+import gc
 import json
 import subprocess
 import sys
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -160,6 +162,14 @@ def test_a_killed_publisher_may_come_back_and_otherwise_is_an_error(pytestconfig
         with stream.Publisher(endpoint) as sender:
             send(sender, range(2), width=64)
         assert [(frame.index, frame.image.shape) for frame in subscriber] == [(0, (32, 64, 3)), (1, (32, 64, 3))]
+
+
+def test_a_forgotten_subscriber_is_collected_without_a_hang():
+    subscriber = stream.Subscriber(free_endpoint())
+    subscriber.cycle, socket = subscriber, weakref.ref(subscriber._receiver.link.broadcast)
+    del subscriber
+    in_thread(gc.collect).result(20)
+    assert socket() is None or socket().closed
 
 
 def test_timeout():

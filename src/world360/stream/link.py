@@ -1,6 +1,7 @@
 """A client's two sockets, and whether the publisher is still at the other end."""
 
 import time
+import weakref
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,6 +30,9 @@ class Link:
         self._context: zmq.Context = zmq.Context()
         self._poller = zmq.Poller()
         self._monitors: dict[zmq.Socket, zmq.Socket] = {}
+        # Left to the garbage collector, a context may wait for ever for sockets that are collected after it.
+        self.close = weakref.finalize(self, _close, self._context, self._monitors)
+        self.close.atexit = False
         self._up: dict[zmq.Socket, float] = {}  # since when
         self._down: dict[zmq.Socket, float] = {}
         self.connections = 0  # counts the request socket's, whose unanswered requests are lost with each
@@ -106,8 +110,8 @@ class Link:
                 self.broadcast.disconnect(str(self.endpoint))
             self.broadcast.connect(str(self.endpoint))
 
-    def close(self) -> None:
-        if not self._context.closed:
-            for socket in self._monitors:
-                socket.monitor(None, 0)
-            self._context.destroy(0)
+
+def _close(context: zmq.Context, monitors: dict[zmq.Socket, zmq.Socket]) -> None:
+    for socket in monitors:
+        socket.monitor(None, 0)
+    context.destroy(0)

@@ -42,7 +42,7 @@ class ServerSockets:
         self._broadcast.xpub_verbose = True
         try:
             self.endpoint = self._bind(address) if address.port else self._bind_anywhere(address)
-        except StreamError:
+        except BaseException:
             self.close(0)
             raise
 

@@ -142,6 +142,7 @@ class Viewer {
 
   #markInvented() {
     this.#sky.uniforms.showsInvented.value = this.#mode.showsInvented;
+    this.#sky.uniforms.outlinesCamera.value = !this.#mode.isWalking;
     this.#splatView?.showInvented(this.#mode.showsInvented, this.#camera?.position ?? [0, 0, 0]);
     this.stage.redraw();
   }

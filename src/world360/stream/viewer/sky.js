@@ -12,7 +12,7 @@ const VERTEX = /* glsl */ `
 
 const FRAGMENT = /* glsl */ `
   uniform sampler2D picture, observed;
-  uniform bool showsInvented;
+  uniform bool showsInvented, outlinesCamera;
   uniform mat3 cameraFromWorld;
   uniform vec2 cameraReach; // tangents of half the input's field of view; zero for a panoramic input
   varying vec3 direction;
@@ -44,7 +44,7 @@ const FRAGMENT = /* glsl */ `
     vec3 colour = sharpSample(uv);
     if (showsInvented) {
       colour = markInvented(colour, 1.0 - smoothstep(0.3, 0.7, texture(observed, uv).r));
-      if (cameraReach.x > 0.0) colour = mix(colour, vec3(0.49, 0.83, 0.99), cameraOutline());
+      if (outlinesCamera && cameraReach.x > 0.0) colour = mix(colour, vec3(0.49, 0.83, 0.99), cameraOutline());
     }
     gl_FragColor = vec4(colour, 1);
   }
@@ -73,6 +73,7 @@ export class Sky extends THREE.Mesh {
       picture: { value: this.picture },
       observed: { value: this.observed },
       showsInvented: { value: false },
+      outlinesCamera: { value: true },
       cameraFromWorld: { value: new THREE.Matrix3() },
       cameraReach: { value: new THREE.Vector2() },
     };

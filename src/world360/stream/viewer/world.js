@@ -66,7 +66,7 @@ export class WorldSource {
     video.addEventListener("error", () => this.#listener.notice(`This browser cannot play ${name}.`));
     for (const event of ["canplay", "seeked"]) video.addEventListener(event, () => this.#shown.delete(video));
     video.src = `world/${name}`;
-    return video;
+    return document.body.appendChild(video);
   }
 
   #reportCamera(time) {
