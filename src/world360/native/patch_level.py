@@ -7,6 +7,7 @@ from world360.native.arrays import Floats
 from world360.native.parallel import kernel, run_parallel
 
 _MOST_STEPS, _TOLERANCE = 12, 1e-4  # the tolerance is on the error's energy, against its first value
+_NOT_DENORMAL = float32(1e-20)
 Level = tuple[Floats, Floats, Floats]  # each [H, W]: the weights to the right, downwards and towards zero
 
 
@@ -99,18 +100,26 @@ def _apply(right: Floats, down: Floats, anchor: Floats, values: Floats) -> Float
 def _relax(right: Floats, down: Floats, anchor: Floats, load: Floats, first: int, values: Floats) -> None:
     """Solve every other row exactly, then the rest: near a pole, a row's cells are too tightly bound to go singly."""
     height, width = values.shape
-    ratios, partial = np.empty(width, float32), np.empty(width, float32)
+    last = width - 1
+    # A row is a ring. With its last cell at t, the others are a chain whose solution is `free + bound · t`.
+    ratios, free, bound = np.empty(width, float32), np.empty(width, float32), np.empty(width, float32)
+    totals, diagonal = np.empty(width, float32), np.empty(width, float32)
     for parity in (first, 1 - first):
         for y in range(parity, height, 2):
-            above, below = y - 1, min(y + 1, height - 1)
-            ratio, carried = float32(0), values[y, -1]
+            above, below, links = y - 1 if y else height - 1, min(y + 1, height - 1), right[y]
             for x in range(width):
-                left = right[y, x - 1]
-                total = load[y, x] + down[y, x] * values[below, x] + down[above, x] * values[above, x]
-                pivot = float32(1) / (anchor[y, x] + down[y, x] + down[above, x] + right[y, x] + left - left * ratio)
-                ratio, carried = right[y, x] * pivot, (total + left * carried) * pivot
-                ratios[x], partial[x] = ratio, carried
-            carried = values[y, 0]
-            for x in range(width - 1, -1, -1):
-                carried = partial[x] + ratios[x] * carried
-                values[y, x] = carried
+                totals[x] = load[y, x] + down[y, x] * values[below, x] + down[above, x] * values[above, x]
+                diagonal[x] = anchor[y, x] + down[y, x] + down[above, x] + links[x]
+            left, ratio, a, b = links[last], float32(0), float32(0), float32(1)
+            for x in range(last):
+                pivot = float32(1) / (diagonal[x] + left - left * ratio)
+                ratio, a, b = links[x] * pivot, (totals[x] + left * a) * pivot, left * b * pivot + _NOT_DENORMAL
+                ratios[x], free[x], bound[x], left = ratio, a, b, links[x]
+            a, b = float32(0), float32(1)
+            for x in range(last - 1, -1, -1):
+                a, b = free[x] + ratios[x] * a, bound[x] + ratios[x] * b
+                free[x], bound[x] = a, b
+            stiffness = diagonal[last] + left - left * bound[last - 1] - links[last] * b
+            values[y, last] = t = (totals[last] + left * free[last - 1] + links[last] * a) / stiffness
+            for x in range(last):
+                values[y, x] = free[x] + bound[x] * t

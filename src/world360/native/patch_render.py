@@ -16,13 +16,13 @@ _SOURCE, _COLOUR, _GAIN, _CONTRAST, _GRAININESS, _SHARE, _FIELDS = 0, 3, 6, 9, 1
 _SNAP = float32(1 / 36)  # per level: how fast a piece yields where it shows something other than its cells did
 
 
-def padded(pixels: Image, known: Mask, reach: int) -> Image:
-    """The panorama with its known pixels reflected `reach` pixels outwards, for filters and feathers to read."""
+def padded(pixels: Image, known: Mask, reach: int) -> tuple[Image, Mask]:
+    """The known pixels and their mask, reflected `reach` pixels outwards for filters and feathers to read."""
     image, done = pixels.copy(), known.copy()
     height, width = known.shape
     run_parallel(_reflect, height, image.reshape(-1, 3), done.reshape(-1), width, 1, width, reach)
     run_parallel(_reflect, width, image.reshape(-1, 3), done.reshape(-1), 1, width, height, reach)
-    return image
+    return image, done
 
 
 @kernel

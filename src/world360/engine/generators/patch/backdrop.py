@@ -52,9 +52,9 @@ class Backdrop:
 
 
 def find_backdrops(scene: Scene) -> tuple[Backdrop, Backdrop]:
-    """Above and below. Under the open sky, upright streaks are more likely reflections or stalks than a wall."""
-    above = _find(scene, UP, 0.17)
-    return above, _find(scene, DOWN, 0.42 if above.kind in (Kind.SKY, Kind.CANOPY) else 0.17)
+    """Above and below. Under a sky, upright streaks are more likely reflections or stalks than a wall."""
+    above = _find(scene, UP, 0.24)
+    return above, _find(scene, DOWN, 0.15 if above.kind is Kind.WALL else 0.4)
 
 
 def _find(scene: Scene, side: int, wall_threshold: float) -> Backdrop:

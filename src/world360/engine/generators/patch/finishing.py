@@ -13,7 +13,6 @@ from world360.native.arrays import Floats
 from world360.native.patch_render import Plan
 
 ZENITH, HAZE, CLOUD = np.array([[78, 128, 198], [205, 218, 232], [240, 241, 244]], np.float32)  # on a clear day
-FLOOR = np.array([0.8, 0.72, 0.63], np.float32)  # against the walls' mean colour
 GRASS, EARTH = np.array([[88, 104, 60], [128, 120, 88]], np.float32)
 
 
@@ -82,7 +81,8 @@ def _past(scene: Scene, degrees: Floats) -> Floats:
 def _room_plane(scene: Scene, side: int, colours: Floats, random: np.random.Generator) -> _Cover:
     """The ceiling or floor of a square room, just out of sight."""
     past = past_walls(scene, side)
-    colour = to_colours(scene.tones[scene.seen]).mean(axis=0) * (1.1 if side == UP else FLOOR)
+    edge = scene.seen & (side * scene.latitudes > 0.5 * (side * scene.latitudes)[scene.seen.any(axis=1)].max())
+    colour = to_colours(scene.tones[edge if edge.any() else scene.seen]).mean(axis=0) * (1.1 if side == UP else 0.75)
     # The walls throw their light on it, sharply at their foot and ever more vaguely further out.
     walls = blur(colours, 3 / scene.cell_degrees)[np.abs(past + 8).argmin(axis=0), np.arange(scene.shape[1])][None]
     for degrees, reach, strength in ((20, 60, 0.4), (5, 22, 0.3)):

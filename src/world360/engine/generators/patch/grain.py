@@ -64,4 +64,5 @@ def _paving(size: int, random: np.random.Generator) -> Floats:
     slab = size // 8
     slabs = np.kron(0.03 * random.standard_normal((8, 8)), np.ones((slab, slab)))
     joint = np.exp(-(((np.arange(size) + slab / 2 + 0.5) % slab - slab / 2) ** 2) / (0.025 * slab) ** 2)
-    return slabs + 0.6 * _speckle(size, random) - 0.22 * np.maximum(joint, joint[:, None])
+    paving = slabs + 0.6 * _speckle(size, random) - 0.22 * np.maximum(joint, joint[:, None])
+    return np.roll(paving, slab // 2, (0, 1))  # the viewer stands on a slab, not on a joint

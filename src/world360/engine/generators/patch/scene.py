@@ -33,7 +33,7 @@ class Scene:
         self.latitudes = (90 - (np.arange(columns // 2, dtype=np.float32) + 0.5) * self.cell_degrees)[:, None]
         self.longitudes = (np.arange(columns, dtype=np.float32) + 0.5) * self.cell_degrees - 180
 
-        self.source = padded(pixels, known, 3 * -(-pixels.shape[1] // columns))
+        self.source, filled = padded(pixels, known, 3 * -(-pixels.shape[1] // columns))
         self.fixed = self._touched(known)
         self.seen = self.fixed
         if exemplars is not None and (real := self._touched(exemplars & known)).any():
@@ -47,9 +47,11 @@ class Scene:
             np.angle((self.seen.sum(axis=0) * np.exp(1j * np.radians(self.longitudes))).sum(), deg=True)
         )
 
-        near = self.gaps <= 2 * self.cell_degrees
+        near = ~self._touched(~filled) | self.fixed
         coarse = cv2.resize(self.source, self.shape[::-1], interpolation=cv2.INTER_AREA)
-        self.tones = to_tones(spread(coarse.astype(np.float32), near, wrap=True))
+        coarse = spread(coarse.astype(np.float32), near, wrap=True)
+        cv2.copyTo(cv2.resize(coarse.astype(np.uint8), known.shape[::-1]), (~filled).view(np.uint8), self.source)
+        self.tones = to_tones(coarse)
         self.brightness = self.tones @ np.full(3, 1 / 3, np.float32)
         detail = np.abs(self.brightness - blur(self.brightness, 1))
         self.roughness = 1.2 * np.sqrt(blur_within(detail[..., None], near, 1.5)[..., 0] + 1e-4)

@@ -1,0 +1,61 @@
+"""Masks of what a camera sees, and measures of a filled panorama."""
+
+import cv2
+import numpy as np
+
+from world360 import native
+
+
+def seen(width, fov_x, pitch=0, yaws=(0,), size=(160, 112)):
+    picture = np.zeros(size[::-1], np.uint8)
+    rotations = (native.rotation_from_angles(yaw, pitch) for yaw in yaws)
+    return np.any([native.perspective_to_erp(picture, r, fov_x, (width, width // 2))[1] > 0 for r in rotations], axis=0)
+
+
+def photo(width):
+    return seen(width, 68)
+
+
+def sweep(width):
+    """A pan of 155°, about 20° above and below the horizon."""
+    return seen(width, 65, yaws=range(-45, 46, 15), size=(160, 90))
+
+
+def hidden(pixels, known):
+    return np.where(known[..., None], pixels, np.uint8(128))
+
+
+def wrap_step(pixels):
+    """The mean step across the wrap, over that of the four column pairs on either side."""
+    steps = np.abs(np.diff(np.roll(pixels, 5, axis=1)[:, :10].astype(float), axis=1)).mean(axis=(0, 2))
+    return steps[4] / np.delete(steps, 4).mean()
+
+
+def fine_contrast(pixels, known):
+    """The mean Laplacian of the invented part within 15° of the horizon, over that of the seen part there."""
+    detail = np.abs(cv2.Laplacian(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), cv2.CV_32F))
+    rows = slice(len(pixels) * 5 // 12, len(pixels) * 7 // 12)
+    return detail[rows][~known[rows]].mean() / detail[rows][known[rows]].mean()
+
+
+def border_step(pixels, known):
+    """The mean step from a seen pixel to the invented one beside it, over the step one pixel further in."""
+    across = inside = 0.0
+    for axis, way in ((0, 1), (0, -1), (1, 1), (1, -1)):
+        edge = known & ~np.roll(known, way, axis) & np.roll(known, -way, axis)
+        here = pixels[edge].astype(float)
+        across += np.abs(here - np.roll(pixels, way, axis)[edge]).sum()
+        inside += np.abs(here - np.roll(pixels, -way, axis)[edge]).sum()
+    return across / inside
+
+
+def pinch(pixels, pitch):
+    """Steps round a pole over steps towards it, within 20° of it. Smeared rows give far more than 1."""
+    side = pixels.shape[1] // 8
+    view = native.erp_to_perspective(pixels, native.rotation_from_angles(0, pitch), 40, (side, side))
+    down, across = np.gradient(view.mean(axis=2))
+    y, x = np.mgrid[:side, :side] - (side - 1) / 2
+    radius = np.hypot(x, y) + 1e-9
+    return (np.abs((across * y - down * x) / radius).mean() + 0.02) / (
+        np.abs((across * x + down * y) / radius).mean() + 0.02
+    )
