@@ -81,12 +81,16 @@ def test_a_working_torch_names_its_device(monkeypatch, answer, torch, device):
     assert (state, detail.endswith(device)) == ("ok", True)
 
 
-def test_gsplat_needs_nvcc(monkeypatch):
+@pytest.mark.parametrize(
+    ("card", "obstacle", "state"),
+    [("RTX 4090, 581.29, 8.9", "no nvcc", "problem"), ("RTX 4090, 581.29, 8.9", None, "ok"), ("", "no GPU", "absent")],
+)
+def test_an_idle_gsplat_is_a_problem_only_beside_a_gpu(monkeypatch, card, obstacle, state):
     monkeypatch.setattr(diagnosis.metadata, "version", lambda name: "1.5.3")
-    fake_programs(monkeypatch, "RTX 4090, 581.29, 8.9")
-    assert "CUDA toolkit" in verdict(monkeypatch, "gsplat").fix
-    fake_programs(monkeypatch, "RTX 4090, 581.29, 8.9", found=("nvidia-smi", "nvcc"))
-    assert verdict(monkeypatch, "gsplat").state == "ok"
+    monkeypatch.setitem(sys.modules, "world360.recon.raster_gsplat", SimpleNamespace(gsplat_obstacle=lambda: obstacle))
+    fake_programs(monkeypatch, card)
+    found = verdict(monkeypatch, "gsplat")
+    assert (found.state, "CUDA toolkit" in found.fix) == (state, state == "problem")
 
 
 def test_an_aborting_pycolmap_is_reported(monkeypatch):

@@ -13,7 +13,7 @@ from world360 import native
 from world360.errors import InputError
 from world360.native import Camera, Region, parallel, rotation_from_angles
 from world360.native.remap import limited_size
-from world360.native.trig import fast_atan2
+from world360.native.trig import erp_position, fast_atan2
 
 SPHERE = Camera(256, 128)
 ERP = painted_image(SPHERE)
@@ -38,6 +38,13 @@ def test_fast_atan2_is_within_its_stated_error():
     turns = np.linspace(-3.1415, 3.1415, 2001)
     found = [fast_atan2(y, x) for y, x in zip(np.float32(np.sin(turns)), np.float32(np.cos(turns)), strict=True)]
     assert np.abs(found - turns).max() < 3e-6
+
+
+@given(angles, st.floats(1e-6, 1e6))
+def test_erp_position_is_within_a_hundredth_of_a_pixel_at_8k(triple, length):
+    direction = np.float32(length * rotation_from_angles(*triple)[:, 2])
+    exact = Camera(8192, 4096).pixels(direction.astype(float))
+    assert np.abs((erp_position(*direction, 8192, 4096) - exact + 4096) % 8192 - 4096).max() < 0.01
 
 
 @given(angles, st.floats(10, 120), kinds)
@@ -155,11 +162,15 @@ def test_a_region_is_that_block_of_the_whole(triple):
         assert error(inset[:, columns], whole_inset[where]) < 1e-4
 
 
-def test_a_picture_comes_back_sharp():
+def test_colour_comes_back_much_sharper_than_bilinear_sampling_leaves_it():
     picture = native.erp_to_perspective(panorama(), rotation_from_angles(40), 60, (188, 106))  # as dense as the ERP
     rotation = rotation_from_angles(179.3, -12, 4)
-    erp, _ = native.perspective_to_erp(picture, rotation, 60, (1024, 512))
-    assert psnr(native.erp_to_perspective(erp, rotation, 60, (188, 106)), picture) > 32
+
+    def round_trip(image):
+        erp, _ = native.perspective_to_erp(image, rotation, 60, (1024, 512))
+        return psnr(native.erp_to_perspective(erp, rotation, 60, (188, 106)), picture)
+
+    assert round_trip(picture) > round_trip(picture.astype(np.float32)) + 4
 
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)

@@ -1,6 +1,5 @@
 """Argument checks for the remapping functions. Kernels check no bounds, so nothing reaches them unchecked."""
 
-import numbers
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ def checked_image(image: Any, name: str) -> np.ndarray:  # -> [H, W, C]
 
 def checked_size(size: Any) -> Size:
     sides = tuple(size) if np.iterable(size) else ()
-    if len(sides) != 2 or not all(isinstance(side, numbers.Integral) and 0 < side <= LARGEST_SIDE for side in sides):
+    if len(sides) != 2 or not all(isinstance(side, int | np.integer) and 0 < side <= LARGEST_SIDE for side in sides):
         raise InputError(f"size must be (width, height) in whole pixels from 1 to {LARGEST_SIDE}, not {size!r}")
     return int(sides[0]), int(sides[1])
 
@@ -46,7 +45,7 @@ def checked_fov(fov_x: float) -> float:
 
 def checked_region(region: Region, erp_size: Size) -> Region:
     (top, left, rows, columns), (width, height) = region, erp_size
-    whole = all(isinstance(value, numbers.Integral) for value in region)
+    whole = all(isinstance(value, int | np.integer) for value in region)
     if not (whole and 0 <= top < top + rows <= height and 0 <= left < width and 0 < columns <= width):
         raise InputError(f"{region} must be whole pixels, not empty, and within a {width}×{height} panorama")
     return Region(*map(int, region))

@@ -55,7 +55,7 @@ def _first_tap(position: float32) -> int32:
 
 
 @inline
-def _is_inside(column: int32, row: int32, width: int32, height: int32) -> bool:
+def _is_inside(column: int32, row: int32, width: int32, height: int32) -> np.bool_:
     return (column >= 0) & (column <= int32(width - LOAD_PIXELS)) & (row >= 0) & (row <= int32(height - 4))
 
 

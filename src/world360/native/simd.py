@@ -129,7 +129,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start loading the cache line at a flat offset."""
 
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        address = _address(context, builder, array, *arguments, _BYTE)
+        address = _address(context, builder, array, arguments[0], arguments[1], _BYTE)
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _INT(0), _INT(3), _INT(1)])  # to read, to keep, as data

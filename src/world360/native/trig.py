@@ -13,13 +13,17 @@ _ATAN = tuple(np.array([-0.01171912, 0.05264732, -0.11642646, 0.19354037, -0.332
 
 
 @inline
+def _atan(t: float32) -> float32:  # for t from -1 to 1
+    s = t * t
+    return t * (((((_ATAN[0] * s + _ATAN[1]) * s + _ATAN[2]) * s + _ATAN[3]) * s + _ATAN[4]) * s + _ATAN[5])
+
+
+@inline
 def fast_atan2(y: float32, x: float32) -> float32:
     """`atan2`, within 3e-6 radians."""
     along, across = abs(x), abs(y)
     steep = across > along
-    t = (along if steep else across) / ((across if steep else along) + _TINY)
-    s = t * t
-    angle = t * (((((_ATAN[0] * s + _ATAN[1]) * s + _ATAN[2]) * s + _ATAN[3]) * s + _ATAN[4]) * s + _ATAN[5])
+    angle = _atan((along if steep else across) / ((across if steep else along) + _TINY))
     angle = _HALF_PI - angle if steep else angle
     angle = _PI - angle if x < 0 else angle
     return -angle if y < 0 else angle
@@ -28,10 +32,14 @@ def fast_atan2(y: float32, x: float32) -> float32:
 @inline
 def erp_position(x: float32, y: float32, z: float32, width: int, height: int) -> tuple[float32, float32]:
     """Where a direction of any length lands in a panorama, as in `Camera.pixels`: pixel centres are at +0.5."""
-    longitude, depression = fast_atan2(x, z), fast_atan2(y, np.sqrt(x * x + z * z))
+    # The tangents of the half angles lie within ±1 by themselves, which saves most of `atan2`'s comparisons.
+    level = np.sqrt(x * x + z * z)
+    half_longitude = _atan(x / (level + abs(z) + _TINY))
+    half_longitude = math.copysign(_HALF_PI, x) - half_longitude if z < 0 else half_longitude
+    half_depression = _atan(y / (np.sqrt(x * x + z * z + y * y) + level + _TINY))
     return (
-        longitude * float32(width / math.tau) + float32(width) * _HALF,
-        depression * float32(height / math.pi) + float32(height) * _HALF,
+        half_longitude * float32(width / math.pi) + float32(width) * _HALF,
+        half_depression * float32(2 * height / math.pi) + float32(height) * _HALF,
     )
 
 
