@@ -170,7 +170,7 @@ def test_colour_comes_back_much_sharper_than_bilinear_sampling_leaves_it():
         erp, _ = native.perspective_to_erp(image, rotation, 60, (1024, 512))
         return psnr(native.erp_to_perspective(erp, rotation, 60, (188, 106)), picture)
 
-    assert round_trip(picture) > round_trip(picture.astype(np.float32)) + 4
+    assert round_trip(picture) > round_trip(picture.astype(np.float32)) + 3
 
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)

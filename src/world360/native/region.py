@@ -1,12 +1,15 @@
 """Blocks of a panorama, which may wrap past its right edge, and the block that a pinhole sees."""
 
 import math
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from world360.native.arrays import Size
 from world360.native.camera import Camera
+
+_CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]])
 
 
 class Region(NamedTuple):
@@ -31,20 +34,20 @@ def view_region(camera: Camera, erp_size: Size, margin_degrees: float = 0.0) -> 
     width, height = erp_size
     if camera.is_panoramic:
         return Region(0, 0, height, width)
-    corners = camera.rays(np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]]) * camera.size)  # [5, 3]
-    starts, ends = corners[:-1], corners[1:]
+    corners = camera.rays(_CORNERS * camera.size).tolist()
 
     # Each side is an arc of a great circle: its height peaks at a corner, or at the circle's top or bottom.
-    inward = np.cross(starts, ends)
-    heights = corners[:, 1].tolist()
-    for start, end, normal in zip(starts.tolist(), ends.tolist(), inward.tolist(), strict=True):
-        cosine = sum(a * b for a, b in zip(start, end, strict=True))
-        slope_out, slope_in = end[1] - cosine * start[1], cosine * end[1] - start[1]
+    heights, turns = [y for _, y, _ in corners], []
+    for (x0, y0, z0), (x1, y1, z1) in pairwise(corners):
+        normal = (y0 * z1 - z0 * y1, z0 * x1 - x0 * z1, x0 * y1 - y0 * x1)
+        cosine = x0 * x1 + y0 * y1 + z0 * z1
+        slope_out, slope_in = y1 - cosine * y0, cosine * y1 - y0
         if slope_out * slope_in < 0:
             heights.append(math.copysign(math.hypot(normal[0], normal[2]) / math.hypot(*normal), slope_out))
+        turns.append(math.atan2(normal[1], x0 * x1 + z0 * z1))  # of longitude; all one way round a pole
     margin = math.radians(margin_degrees)
-    highest = -math.pi / 2 if (inward[:, 1] <= 0).all() else math.asin(max(min(heights), -1))
-    lowest = math.pi / 2 if (inward[:, 1] >= 0).all() else math.asin(min(max(heights), 1))
+    highest = -math.pi / 2 if max(turns) <= 0 else math.asin(max(min(heights), -1))
+    lowest = math.pi / 2 if min(turns) >= 0 else math.asin(min(max(heights), 1))
     top = max(math.floor(((highest - margin) / math.pi + 0.5) * height), 0)
     bottom = min(math.ceil(((lowest + margin) / math.pi + 0.5) * height), height)
     top = min(top, height - 1)
@@ -53,9 +56,8 @@ def view_region(camera: Camera, erp_size: Size, margin_degrees: float = 0.0) -> 
     steepest = max(-highest, lowest)
     if steepest + margin >= math.pi / 2 - 1e-6:
         return Region(top, 0, rows, width)
-    # Along an arc, longitude runs one way and through less than half a turn.
-    longitudes = np.unwrap(np.arctan2(corners[:, 0], corners[:, 2]))
+    longitudes = list(accumulate(turns, initial=math.atan2(corners[0][0], corners[0][2])))
     spread = math.asin(math.sin(margin) / math.cos(steepest))
-    left = math.floor(((longitudes.min() - spread) / math.tau + 0.5) * width)
-    right = math.ceil(((longitudes.max() + spread) / math.tau + 0.5) * width)
+    left = math.floor(((min(longitudes) - spread) / math.tau + 0.5) * width)
+    right = math.ceil(((max(longitudes) + spread) / math.tau + 0.5) * width)
     return Region(top, left % width, rows, min(max(right - left, 1), width))

@@ -24,6 +24,7 @@ from world360.native.warp import BORDER, FROM_ERP, FROM_PICTURE, warp
 
 # A source with more than MOST_DENSITY times the target's pixels per degree is first shrunk to KEPT_DENSITY times.
 MOST_DENSITY, KEPT_DENSITY = 1.4, 1.25
+MOST_EDGE_DENSITY = 2.6  # for a picture that needs no shrinking: above this, its edges are worth a filter of their own
 
 
 def erp_to_perspective(erp: np.ndarray, world_from_camera: Floats, fov_x: float, size: Size) -> np.ndarray:
@@ -87,7 +88,7 @@ def _shrink_picture(picture: np.ndarray, focal: float, target_focal: float) -> t
     size = shrunk_side(width, density), shrunk_side(height, density)
     # At d pixels from its axis, a pinhole has 1 + (d / focal)² times the centre's pixels per degree.
     grain = density / KEPT_DENSITY, density / KEPT_DENSITY / focal**2
-    aliases = density * (1 + (max(width, height) / 2 / focal) ** 2) > MOST_DENSITY
+    aliases = density > MOST_DENSITY or density * (1 + (max(width, height) / 2 / focal) ** 2) > MOST_EDGE_DENSITY
     shrunk = resize(picture, size, border=BORDER, grain=grain if aliases else (0, 0))
     return shrunk, (focal * size[0] / width, focal * size[1] / height)
 
