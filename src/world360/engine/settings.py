@@ -13,8 +13,10 @@ if TYPE_CHECKING:
 
 GENERATORS = {  # each class is made from the Settings
     "patch": "world360.engine.generators.patch:PatchGenerator",
+    "mini": "world360.engine.generators.mini:MiniGenerator",
     "wan": "world360.engine.generators.wan:WanGenerator",
     "sphere": "world360.engine.generators.sphere:SphereGenerator",
+    "lift": "world360.engine.generators.lift:LiftGenerator",
 }
 GENERATOR_CHOICES = ("auto", *GENERATORS)
 PRESETS = ("quality", "default", "draft", "realtime")

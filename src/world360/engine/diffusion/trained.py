@@ -1,0 +1,159 @@
+"""A model of the trainer's: its parts, how pictures become its conditions, and how it is sampled."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+from torch import Tensor
+
+from world360.engine.diffusion.backbones import BACKBONES, Backbone, Condition, Text, Vace, Wan
+from world360.engine.diffusion.device import Device
+from world360.engine.diffusion.loading import load_part, load_tensors
+from world360.engine.diffusion.models import Checkpoint
+from world360.engine.diffusion.sampler import Denoiser, sample, shifted_sigmas, unipc_sigmas
+from world360.engine.diffusion.small_transformer import SMALL, SmallConfig, SmallTransformer
+from world360.engine.diffusion.trained_card import TrainedCard, read_trained_card
+from world360.engine.diffusion.vace import Controller
+from world360.engine.diffusion.vae import ImageVae, PaddedVae, Vae
+from world360.engine.diffusion.wan_vae import FRAMES_PER_LATENT, WanVae
+from world360.errors import ModelError
+
+WEIGHTS_FILE = Path("transformer", "diffusion_pytorch_model.safetensors")
+
+
+class Pixels:
+    """In the place of a VAE, for a model that works on pixels."""
+
+    scale = 1
+
+    def encode(self, video: Tensor) -> Tensor:
+        return video
+
+    def decode(self, latents: Tensor) -> Iterator[Tensor]:
+        yield latents.clamp(-1, 1)
+
+
+@dataclass(frozen=True)
+class Coder:
+    """One VAE's weights, in two uses."""
+
+    panoramas: Vae
+    views: Vae
+    channels: int
+    stride: int  # frames for each latent after the first
+
+    @property
+    def control_channels(self) -> int:
+        return self.channels + self.panoramas.scale**2
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    backbone: Backbone
+    coder: Coder
+    card: TrainedCard
+    device: Device
+
+    @property
+    def token(self) -> int:
+        """Pixels along the side of a token."""
+        return self.backbone.patch * self.coder.views.scale
+
+    def latent_shape(self, frames: int) -> tuple[int, ...]:
+        coder, scale = self.coder, self.coder.panoramas.scale
+        return 1, coder.channels, 1 + (frames - 1) // coder.stride, self.card.height // scale, self.card.width // scale
+
+    def projected(self, video: Tensor, keep: Tensor, text: Text) -> Condition:  # [B, 3, T, H, W], bool [B, T, H, W]
+        control, channels = self._controller(video, keep), self.coder.channels
+        if not isinstance(self.backbone, Vace):  # only VACE has a use for the encoded grey
+            control = torch.cat([control[:, :channels], control[:, 2 * channels :]], 1)
+        return Condition(text, control=control)
+
+    def sequence(self, sources: Tensor, shown: Tensor, text: Text) -> Condition:  # [B, 3, T, h, w], bool [B]
+        latents = self.coder.views.encode(sources) * shown.to(sources.device).view(-1, 1, 1, 1, 1)
+        if not isinstance(self.backbone, Vace):
+            return Condition(text, latents)
+        grey = sources.new_zeros(*sources.shape[:3], self.card.height, self.card.width)
+        return replace(self.projected(grey, grey[:, 0].bool(), text), source=latents)
+
+    def denoiser(self, condition: Condition) -> Denoiser:
+        def denoise(state: Tensor, sigma: float) -> Tensor:
+            with torch.autocast(self.device.where.type, self.device.dtype, enabled=self.device.is_gpu):
+                return self.backbone(state, state.new_full((len(state),), sigma), condition)
+
+        return denoise
+
+    def guided(self, condition: Callable[[Tensor, Text], Condition], text: Text, no_text: Text) -> Denoiser:
+        """Guidance on the picture and then on the text, as in InstructPix2Pix. `condition(shown, text)` makes each.
+
+        A scale of 1 for the picture, or no prompt, saves a pass.
+        """
+        on_picture, on_text = self.card.image_guidance, self.card.guidance
+        with_picture = condition(torch.tensor([True]), no_text)
+        picture = self.denoiser(with_picture)
+        both = None if text is no_text else self.denoiser(replace(with_picture, text=text))
+        neither = None if on_picture == 1 else self.denoiser(condition(torch.tensor([False]), no_text))
+        if both and not neither and on_text == 1:
+            return both
+
+        def denoise(state: Tensor, sigma: float) -> Tensor:
+            middle = picture(state, sigma)
+            estimate = neither(state, sigma).lerp(middle, on_picture) if neither else middle
+            return estimate + on_text * (both(state, sigma) - middle) if both else estimate
+
+        return denoise
+
+    @property
+    def sigmas(self) -> list[float]:
+        return (unipc_sigmas if isinstance(self.backbone, Wan) else shifted_sigmas)(
+            self.card.steps or 1, self.card.shift
+        )
+
+    def sample(self, denoise: Denoiser, noise: Tensor) -> Tensor:
+        """Clean latents, by the base model's own solver."""
+        solver: Any = "unipc" if isinstance(self.backbone, Wan) else "euler"
+        return sample(denoise, lambda: noise.to(self.device.where), self.sigmas, solver)
+
+    @cached_property
+    def _controller(self) -> Controller:
+        return Controller(self.coder.panoramas)
+
+
+def load_trained(checkpoint: Checkpoint, device: Device, **chosen: float | None) -> TrainedModel:
+    """The `chosen` values that are not None replace the card's."""
+    changes = {name: value for name, value in chosen.items() if value is not None}
+    card = msgspec.structs.replace(read_trained_card(checkpoint), **changes)
+    backbone = load_backbone(checkpoint, device.dtype).to(device.where).eval().requires_grad_(False)
+    return TrainedModel(backbone, load_coder(checkpoint, device, card.circular_latents), card, device)
+
+
+def load_backbone(checkpoint: Checkpoint, dtype: torch.dtype) -> Backbone:
+    if checkpoint.kind not in BACKBONES:
+        raise ModelError(f"{checkpoint.name} holds a {checkpoint.kind}; use a Wan 2.1, VACE or FLUX.1 model")
+    folder = checkpoint.fetch_weights()
+    if checkpoint.kind != SMALL:
+        return BACKBONES[checkpoint.kind](load_part(folder, "transformer", dtype))
+    try:
+        network = SmallTransformer(msgspec.convert(checkpoint.config("transformer"), SmallConfig))
+        network.load_state_dict(load_tensors(folder / WEIGHTS_FILE))
+    except (msgspec.ValidationError, RuntimeError) as error:
+        raise ModelError(f"{folder / WEIGHTS_FILE} does not fit the config.json beside it") from error
+    return BACKBONES[SMALL](network)
+
+
+def load_coder(checkpoint: Checkpoint | None, device: Device, circular: bool) -> Coder:
+    """The checkpoint's VAE, or pixels if it has none."""
+    if checkpoint is None or (checkpoint.kind == SMALL and not (checkpoint.folder / "vae").exists()):
+        return Coder(Pixels(), Pixels(), 3, 1)
+    config = checkpoint.config("vae")
+    if config.get("is_residual"):
+        raise ModelError(f"{checkpoint.name} has Wan 2.2's VAE; use a Wan 2.1 model")
+    model = load_part(checkpoint.fetch_weights(), "vae", device.dtype)
+    if "z_dim" in config:
+        return Coder(WanVae(model, device, circular), WanVae(model, device, False), config["z_dim"], FRAMES_PER_LATENT)
+    plain = ImageVae(model.to(device.where))
+    return Coder(PaddedVae(plain) if circular else plain, plain, config["latent_channels"], 1)

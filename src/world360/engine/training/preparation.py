@@ -1,0 +1,127 @@
+"""Turning the user's folders into a library. Each file's result is kept, so only new and changed files cost time."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from accelerate import PartialState
+from safetensors.torch import save_file
+
+from world360.engine.diffusion.device import Device
+from world360.engine.diffusion.loading import stamp
+from world360.engine.diffusion.models import Checkpoint
+from world360.engine.diffusion.trained_text import read_prompts
+from world360.engine.media import open_source
+from world360.engine.training.captions import describe, free_captioner, given_caption
+from world360.engine.training.clips import cut_clips, save_clip
+from world360.engine.training.library import Clip, Library, digest
+from world360.engine.training.recipe import Recipe
+from world360.engine.training.trajectories import track
+from world360.errors import InputError
+from world360.files import replacing
+from world360.report import Progress
+
+log = logging.getLogger(__name__)
+
+_NOT_FOOTAGE = {".txt", ".md", ".json", ".toml", ".csv", ".xmp", ".srt", ".db", ".ini"}
+
+
+class _Outcome(msgspec.Struct):
+    """What came of one file."""
+
+    clips: list[Clip] = []
+    trajectories: list[list[list[list[float]]]] = []
+    problem: str | None = None
+
+
+def prepare(data: Path, trajectories: Path | None, folder: Path, recipe: Recipe, progress: Progress) -> Library:
+    """The processes share the work, and so must share `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    least = min(stage.width for stage in recipe.stages)
+
+    def outcomes(stage: str, root: Path, work: Callable[[Path, Path, Recipe], _Outcome]) -> list[_Outcome]:
+        files, ranks = footage_in(root, folder.parents[1]), PartialState()
+        keys = (
+            (stage, stamp(file, file.with_suffix(".txt")), recipe.data, recipe.stored_width, least) for file in files
+        )
+        records = [folder / f"{digest(*key)}.json" for key in keys]
+        mine = list(zip(files, records, strict=True))[ranks.process_index :: ranks.num_processes]
+        for done, (file, record) in enumerate(mine, 1):
+            if not _is_current(record):
+                try:
+                    outcome = work(file, record.with_suffix(""), recipe)
+                except InputError as error:
+                    outcome = _Outcome(problem=str(error))
+                with replacing(record) as partial:
+                    partial.write_bytes(msgspec.json.encode(outcome))
+            progress(stage, done, len(mine))
+        ranks.wait_for_everyone()
+        results = [msgspec.json.decode(record.read_bytes(), type=_Outcome) for record in records]
+        for problem in filter(None, (each.problem for each in results if ranks.is_main_process)):
+            log.warning("Skipped %s", problem)
+        return results
+
+    clips = [clip for outcome in outcomes("preparing", data, _clips_of) for clip in outcome.clips]
+    free_captioner()
+    if not clips:
+        raise InputError(f"{data}: holds no 360° video or photo that this recipe can use")
+    tracked = outcomes("tracking", trajectories, _trajectories_of) if trajectories else []
+    paths = [np.array(path) for outcome in tracked for path in outcome.trajectories]
+    if trajectories and not paths:
+        raise InputError(f"{trajectories}: holds no ordinary video whose camera can be tracked")
+    return Library(folder, clips, paths)
+
+
+def embed_captions(library: Library, base: Checkpoint, device: Device) -> None:
+    """Done once, so that no text encoder is in memory during training."""
+    ranks = PartialState()
+    library.texts = folder = library.folder / "texts"
+    folder.mkdir(exist_ok=True)
+    mine = sorted({"", *(clip.caption for clip in library.clips)})[ranks.process_index :: ranks.num_processes]
+    if new := [caption for caption in mine if not (folder / f"{digest(caption)}.safetensors").exists()]:
+        for caption, text in zip(new, read_prompts(base, new, device), strict=True):
+            with replacing(folder / f"{digest(caption)}.safetensors") as partial:
+                save_file(text, partial)
+    ranks.wait_for_everyone()
+
+
+def footage_in(root: Path, output: Path) -> Sequence[Path]:
+    """The files under `root`, but for captions, hidden files and the run's own."""
+    if not root.is_dir():
+        raise InputError(f"{root}: is not a folder")
+    root, output = root.resolve(), output.resolve()
+    files = (path for path in root.rglob("*") if path.suffix.lower() not in _NOT_FOOTAGE and not path.is_dir())
+    shown = (path for path in files if not any(part.startswith(".") for part in path.relative_to(root).parts))
+    return sorted((path for path in shown if not path.is_relative_to(output)), key=Path.as_posix)
+
+
+def _is_current(record: Path) -> bool:
+    """A file that gave nothing is tried again, as the cause may have been the disk's."""
+    outcome = msgspec.json.decode(record.read_bytes(), type=_Outcome) if record.exists() else _Outcome()
+    return bool(outcome.clips or outcome.trajectories) and all(record.with_name(c.file).exists() for c in outcome.clips)
+
+
+def _clips_of(file: Path, stem: Path, recipe: Recipe) -> _Outcome:
+    options, given = recipe.data, given_caption(file)
+    clips, faults = [], Counter[str]()
+    for number, clip in enumerate(cut_clips(open_source(file), recipe)):
+        if isinstance(clip, str):
+            faults[clip] += 1
+            continue
+        caption = given or (describe(clip[len(clip) // 2], options.captioner) if options.captioner else options.caption)
+        clips.append(
+            Clip(save_clip(clip, stem.with_name(f"{stem.name}-{number}"), options.fps).name, len(clip), caption)
+        )
+    reasons = ", or ".join(faults)
+    part = f"{faults.total()} of {faults.total() + len(clips)} clips of {file}: each" if clips else f"{file}: it"
+    return _Outcome(clips, problem=f"{part} {reasons}" if faults else None)
+
+
+def _trajectories_of(file: Path, stem: Path, recipe: Recipe) -> _Outcome:
+    source = open_source(file)
+    if source.is_photo or source.is_panorama:
+        raise InputError(f"{file}: trajectories come from ordinary videos, not photos or panoramas")
+    return _Outcome(trajectories=[path.tolist() for path in track(source, recipe.data.fps)])
