@@ -117,7 +117,7 @@ def _find_sky(scene: Scene, seen: Mask, wall: Floats) -> Mask:
     likely = seen & (clear | pale)
     count, parts = cv2.connectedComponents(likely.view(np.uint8), connectivity=4)
 
-    def totals(values: np.ndarray) -> Floats:
+    def totals(values: np.ndarray) -> np.ndarray:
         return np.bincount(parts[likely], values[likely], count)
 
     rim = seen & ~np.vstack([np.zeros_like(seen[:3]), seen[:-3]]) & (scene.latitudes > 0.6 * scene.top)
@@ -149,8 +149,8 @@ def _is_open_air(scene: Scene, sky: Mask, share: float, wall: Floats) -> bool:
     """Lamps, windows and pale walls also pass for sky. `share` is its part of the picture's top."""
     red, _, blue = scene.tones[sky].mean(axis=0)
     walled, upright = wall[sky].mean(), scene.uprightness[sky].mean()
-    is_large = share > (0.08 if blue > red + 0.15 else 0.18)
-    return bool(is_large and walled + upright < 0.45 and (walled < 0.28 or share > 0.7))
+    is_likely = share > 0.08 if blue > red + 0.15 else share > 0.18 and upright < 0.25
+    return bool(is_likely and walled + upright < 0.45 and (walled < 0.28 or share > 0.7))
 
 
 def _find_material(scene: Scene, side: int, seen: Mask, heights: Floats, wall: Floats) -> Floats:
@@ -160,7 +160,7 @@ def _find_material(scene: Scene, side: int, seen: Mask, heights: Floats, wall: F
     wall = np.maximum(wall * ramp(scene.uprightness, -0.3, 0), ramp(scene.uprightness, 0.1, 0.4))
     features[..., 3] *= 2
     patchiness = blur_within(np.abs(features - blur_within(features, scene.seen, 5)), scene.seen, 3).sum(axis=2)
-    weights = heights**3 * (1.1 - wall) * (0.2 + ramp(patchiness, 0.4, 0.1))
+    weights = heights ** (6 if side == UP else 3) * (1.1 - wall) * (0.2 + ramp(patchiness, 0.4, 0.1))
     if side == UP:
         weights *= 0.1 + ramp(scene.roughness, 0.3, 0.1)
     else:
@@ -229,5 +229,5 @@ def _wires(scene: Scene) -> Mask:
     rows, columns = scene.shape
     grey = cv2.resize(scene.source[..., 2], (2 * columns, 2 * rows), interpolation=cv2.INTER_AREA)
     lines = cv2.morphologyEx(grey, cv2.MORPH_BLACKHAT, np.ones((3, 3), np.uint8))
-    lines = lines > 7 + 3 * cv2.blur(lines, (15, 15)).astype(np.int16)  # it must stand out from a cloud's own texture
+    lines = lines > 4 + 3 * cv2.blur(lines, (15, 15)).astype(np.int16)  # it must stand out from a cloud's own texture
     return lines.reshape(rows, 2, columns, 2).any(axis=(1, 3))

@@ -1,5 +1,6 @@
 """Going round the horizon with tall pieces of the seen band of latitudes."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from world360.native.arrays import Floats, Ints, Mask
 from world360.native.patch_quilt import EMPTY
 
 _OVERLAP = 10  # columns by which a piece reaches back over the one before
+_SHORT = 0.05  # what a half-length piece costs extra
 
 
 def circle_band(quilt: Quilt) -> None:
@@ -38,11 +40,14 @@ def circle_band(quilt: Quilt) -> None:
         limits = (0, scale - 0.16, -0.1, -0.4), (0, scale + 0.16, 0.25, 0.4)
         tolls, fits = _repetition(quilt, longitude), []
         # The last piece need not be kept to its end: the new one joins it wherever that goes best.
-        for back in range(0, 1 + int(min(length / 2, gap / scene.cell_degrees)), max(5, length // 8)):
-            strip = (edge + way * (np.arange(-_OVERLAP, length) - back)) % columns
+        # A shorter piece is a last resort, but has more of the source to choose from.
+        backs = range(0, 1 + int(min(length / 2, gap / scene.cell_degrees)), max(5, length // 7))
+        for back, span in [*((back, length) for back in backs), (0, max(5, length // 2))]:
+            strip = (edge + way * (np.arange(-_OVERLAP, span) - back)) % columns
             place = _place(quilt, (rows[:, None] * columns + strip).astype(np.int32), outside[rows] <= 0, back)
-            warp = partial(upright, quilt.angles[strip[_OVERLAP + length // 2], 0], 0.0)
-            fits.append(quilt.search(place, Choice(PICTURE, warp, quilt.guesses(sources, 400), *limits, tolls)))
+            warp = partial(upright, quilt.angles[strip[_OVERLAP + span // 2], 0], 0.0)
+            fit = quilt.search(place, Choice(PICTURE, warp, quilt.guesses(sources, 400), *limits, tolls))
+            fits.append(replace(fit, cost=fit.cost + _SHORT * (span < length)))
         quilt.cut(min(fits, key=lambda fit: fit.cost))
 
 

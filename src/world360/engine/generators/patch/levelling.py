@@ -20,7 +20,9 @@ def level(quilt: Quilt) -> Plan:
     labels = np.where(blank, np.int32(len(quilt.pieces)), work.labels)
     pieces = np.array([*quilt.pieces, quilt.pieces[FIXED]])
     fabrics = np.array([*quilt.cut_from, -1])[labels]
-    tones = spread(work.features.reshape(*scene.shape, -1)[..., :3], ~blank.reshape(scene.shape), True).reshape(-1, 3)
+    tones = spread(
+        work.features.reshape(*scene.shape, -1)[..., :3], np.float32(1) - blank.reshape(scene.shape), True
+    ).reshape(-1, 3)
     everywhere = np.arange(len(labels), dtype=np.int32)
 
     def shown(by: Ints, at: Ints) -> Floats:
@@ -47,6 +49,7 @@ def level(quilt: Quilt) -> Plan:
         # Where a seam makes a new skyline, the step is meant.
         sizes, skyline = np.abs(steps).max(axis=1), under_sky[a] & (work.foreign[a] != work.foreign[b])
         weight[a] = 1 / (1 + np.where(skyline, (sizes / 0.15) ** 4, (sizes / 0.45) ** 2))
+        weight[a] /= 1 + (np.ptp(steps, axis=1) / 0.25) ** 4  # a step in hue is another material, not other light
         weight *= metric * (others != everywhere)
         load[a] += weight[a, None] * steps
         load[b] -= weight[a, None] * steps

@@ -35,14 +35,14 @@ def mend(quilt: Quilt) -> None:
     rows = np.flatnonzero((work.labels != EMPTY).reshape(scene.shape).any(axis=1))
     first, last = rows[0] * scene.shape[1], (rows[-1] + 1) * scene.shape[1]
     seams, patience, tolls = work.seams[first:last], np.ones(len(work.labels), np.float32), scene.rarity.ravel()
-    for _ in range(quilt.share_of(50)):
+    for _ in range(quilt.share_of(90)):
         costs = (seams[:, 1] + seams[:, 3]).reshape(-1, scene.shape[1])
         worst = blur(costs**2, 2.5).ravel() * patience[first:last]
         if worst.max() < 1e-3:
             return
-        cell, radius = first + int(worst.argmax()), quilt.random.uniform(6, 16)
+        cell, radius = first + int(worst.argmax()), 3.5 * 4.5 ** quilt.random.random()
         window, inner = quilt.disc(cell, radius), quilt.disc(cell, 0.6 * radius)
-        patience[inner] *= 0.6
+        patience[inner] *= 0.7
         ring = np.setdiff1d(window, inner[work.labels[inner] != FIXED], assume_unique=True)
         _lay_nearby(quilt, cell, Place(window, ring[work.labels[ring] != EMPTY], inner), 0.02, _LANDMARK * tolls)
 

@@ -40,6 +40,6 @@ def _frames(longitude: float | Floats, depression: float | Floats) -> Floats:  #
     """`rotation_from_angles` for many cameras at once, none of them rolled."""
     sl, cl, sd, cd = np.sin(longitude), np.cos(longitude), np.sin(depression), np.cos(depression)
     frames = np.empty((np.size(longitude), 9))
-    for index, entry in enumerate((cl, -sd * sl, cd * sl, 0, cd, sd, -sl, -sd * cl, cd * cl)):
+    for index, entry in enumerate((cl, -sd * sl, cd * sl, 0 * cd, cd, sd, -sl, -sd * cl, cd * cl)):
         frames[:, index] = entry
     return frames.reshape(-1, 3, 3)

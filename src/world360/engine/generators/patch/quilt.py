@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from world360.engine.generators.patch.backdrop import Backdrop, Kind
-from world360.engine.generators.patch.grid import blur, blur_within, circular_noise, distance_to, ramp, shrunk
+from world360.engine.generators.patch.grid import blur, blur_within, circular_noise, distance_to, fractal, ramp, shrunk
 from world360.engine.generators.patch.scene import MOST_COLUMNS, Scene
 from world360.native.arrays import Floats, Ints, Mask
 from world360.native.patch_quilt import EMPTY, FIXED, Fabric, Patchwork, cut_in, sample_cells, score_pieces
@@ -64,13 +64,17 @@ class Quilt:
         self.beyond = np.clip(beyond, 0, scene.gaps).astype(np.float32)
         overhang = OVERHANG * np.exp(0.3 * circular_noise(scene.shape[1], 3, random))
         beneath = (scene.latitudes > 0) & (scene.latitudes < scene.bottom)  # here things must reach the ground
+        scrutiny = 1 + 1.5 * ramp(scene.gaps, 6, 0)  # a seam along the picture's edge would show its frame
+        if any(backdrop.kind in (Kind.SKY, Kind.CANOPY) for backdrop in backdrops):  # nature has no straight seams
+            y, x = np.indices(scene.shape, np.float32) * (scene.cell_degrees / 3.5)
+            scrutiny *= np.exp(0.6 * fractal(x, y, 2, random))
         self.patchwork = Patchwork(
             labels=np.where(scene.fixed.ravel(), FIXED, EMPTY).astype(np.int32),
             features=self.fabrics[PICTURE].features.copy(),
             origins=np.arange(count, dtype=np.int32),
             foreign=foreign.copy(),
             bareness=np.where(beneath, -0.6, (self.beyond / overhang) ** 2).ravel(),
-            scrutiny=(1 + 1.5 * ramp(scene.gaps, 6, 0)).ravel(),
+            scrutiny=scrutiny.ravel(),
             seams=np.zeros((count, 4), np.float32),
         )
         self.pieces, self.cut_from = [np.eye(3, dtype=np.float32)], [PICTURE]  # by label

@@ -49,7 +49,7 @@ class Scene:
 
         near = ~self._touched(~filled) | self.fixed
         coarse = cv2.resize(self.source, self.shape[::-1], interpolation=cv2.INTER_AREA)
-        coarse = spread(coarse.astype(np.float32), near, wrap=True)
+        coarse = spread(coarse.astype(np.float32), near.astype(np.float32), wrap=True)
         cv2.copyTo(cv2.resize(coarse.astype(np.uint8), known.shape[::-1]), (~filled).view(np.uint8), self.source)
         self.tones = to_tones(coarse)
         self.brightness = self.tones @ np.full(3, 1 / 3, np.float32)
