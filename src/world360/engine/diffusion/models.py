@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 
 from world360.engine.diffusion import hub
+from world360.engine.settings import GENERATORS
 from world360.errors import ModelError
 
 DEFAULT_MODEL = "Wan-AI/Wan2.1-VACE-1.3B-diffusers"
@@ -15,9 +16,9 @@ VACE, WAN = "WanVACETransformer3DModel", "WanTransformer3DModel"
 SANA, LTX = "SanaTransformer2DModel", "LTXVideoTransformer3DModel"
 CARD = "world360.json"
 DESCRIPTIONS = ("model_index.json", CARD, "*/config.json", "scheduler/*")
-WEIGHTS = ("transformer/*", "vae/*", "text_encoder/*", "tokenizer/*")
+WEIGHTS = ("transformer/*", "vae/*", "text_encoder*/*", "tokenizer*/*")
 
-_GENERATORS = {VACE: "wan", WAN: "sphere", SANA: "sphere", LTX: "sphere"}  # by the transformer's class
+_BY_CLASS = {VACE: "wan", WAN: "sphere", SANA: "sphere", LTX: "sphere"}  # by the transformer's class
 
 _Side = Annotated[int, msgspec.Meta(gt=0, multiple_of=16)]
 _T = TypeVar("_T")
@@ -55,6 +56,7 @@ class Card(msgspec.Struct, frozen=True):
     guidance: float | None = None
     circular: Literal["exact", "padded"] = "exact"  # how the VAE joins the sides
     view: _Side | None = None  # the side of `sphere`'s views, in pixels
+    generator: str | None = None  # what `--model` alone runs, if not the usual one for its class
     small_decoder: File | None = None  # TAEHV weights, for the real-time preset
 
 
@@ -130,10 +132,17 @@ def find_checkpoint(model: str) -> Checkpoint:
 
 def generator_for(model: str) -> str:
     """The name of the generator that fits a checkpoint."""
-    kind = find_checkpoint(model).kind
-    if kind not in _GENERATORS:
-        raise ModelError(f"{model} holds a {kind}, which no generator runs; they take {', '.join(_GENERATORS)}")
-    return _GENERATORS[kind]
+    checkpoint = find_checkpoint(model)
+    kind, named = checkpoint.kind, checkpoint.card.generator
+    if named is not None:
+        if named not in GENERATORS:
+            raise ModelError(
+                f"{checkpoint.folder / CARD}: generator must be one of {', '.join(GENERATORS)}, not {named!r}"
+            )
+        return named
+    if kind not in _BY_CLASS:
+        raise ModelError(f"{model} holds a {kind}, which no generator runs; they take {', '.join(_BY_CLASS)}")
+    return _BY_CLASS[kind]
 
 
 def _read(path: Path, kind: type[_T]) -> _T:

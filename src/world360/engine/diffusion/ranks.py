@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from world360.engine.diffusion.device import Device
+from world360.engine.launch import process_count
 
 _PATIENCE = timedelta(hours=2)  # the others wait while one machine downloads the model
 
@@ -36,7 +37,7 @@ class Ranks:
 
 def join_ranks(device: Device) -> Ranks:
     """Join the group that torchrun describes in the environment, if there is one."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    if process_count() == 1:
         return Ranks()
     if not dist.is_initialized():
         # NCCL wants a GPU for each process, and Windows lacks it.

@@ -8,7 +8,8 @@ from world360.engine.diffusion.adapters import merge_adapters
 from world360.engine.diffusion.device import Device
 from world360.engine.diffusion.float8 import use_float8
 from world360.engine.diffusion.loading import load_once, load_part, stamp
-from world360.engine.diffusion.models import Adapter, Checkpoint
+from world360.engine.diffusion.models import Adapter, Checkpoint, File
+from world360.engine.diffusion.small_decoder import SmallDecoder
 from world360.engine.diffusion.vace import Controller
 from world360.engine.diffusion.vae import PaddedVae, Vae
 from world360.engine.diffusion.wan_transformer import blocks_of, place_weights
@@ -23,16 +24,24 @@ class WanModel:
     transformer: Any  # diffusers' class, for `WanTransformer` to run
     vae: Vae
     control: Controller
+    small_decoder: SmallDecoder | None
 
 
 def load_wan(
-    checkpoint: Checkpoint, device: Device, *, wrap: bool, adapters: Sequence[Adapter] = (), float8: bool = False
+    checkpoint: Checkpoint,
+    device: Device,
+    *,
+    wrap: bool,
+    adapters: Sequence[Adapter],
+    float8: bool = False,
+    small_decoder: File | None = None,
 ) -> WanModel:
     """With `wrap` the VAE is for panoramas. The result is shared with later calls that ask for the same."""
     if checkpoint.config("vae").get("is_residual"):
         raise ModelError(f"{checkpoint.name} has Wan 2.2's VAE; use a Wan 2.1 model")
     folder, card = checkpoint.fetch_weights(), checkpoint.card
     files = [(adapter.fetch(folder), adapter.scale) for adapter in adapters]
+    small = [small_decoder.fetch(folder)] if small_decoder else []
 
     def load() -> WanModel:
         transformer = load_part(folder, "transformer", device.dtype)
@@ -44,7 +53,7 @@ def load_wan(
         if wrap and card.circular == "padded":
             vae = PaddedVae(vae)
         place_weights(transformer, device, device.free_bytes() - _WORKING_BYTES_PER_PIXEL * card.width * card.height)
-        return WanModel(transformer, vae, Controller(vae))
+        return WanModel(transformer, vae, Controller(vae), SmallDecoder(small[0], device) if small else None)
 
-    sources = stamp(folder / "transformer", folder / "vae", *(path for path, _ in files))
+    sources = stamp(folder / "transformer", folder / "vae", *(path for path, _ in files), *small)
     return load_once((sources, tuple(files), card, device, wrap, float8), load)

@@ -94,10 +94,8 @@ class SphereGenerator:
             self._announce(tokens, len(sigmas))
         known, controls = self._read(clip, frames)
         seen = canvas.shares(clip.per_latent(clip.keep[0])) > _SEEN
-        anchor, random = (
-            Anchor.of(clip, known, canvas, sigmas, canvas.shares),
-            np.random.default_rng([self._seed, window.index]),
-        )
+        anchor = Anchor.of(clip, known, canvas, sigmas, canvas.shares)
+        random = np.random.default_rng([self._seed, window.index])
 
         def denoise(state: Tensor, sigma: float) -> Tensor:
             return known.where(seen, self.step(state, sigma, batches, controls))
@@ -118,9 +116,8 @@ class SphereGenerator:
                 return control[:, :channels]
             if kept.any():
                 return backbone.vae.encode(canvas.look(video, views))
-            return video.new_zeros(
-                len(views), channels, frames, *(side // backbone.vae.scale for side in kept.shape[2:])
-            )
+            side = kept.shape[-1] // backbone.vae.scale
+            return video.new_zeros(len(views), channels, frames, side, side)
 
         return canvas.fuse(canvas.batches(len(clip.pixels)), encoded, (channels * backbone.patch**2, frames)), controls
 
@@ -151,10 +148,4 @@ class SphereGenerator:
         one_pass = 2 * network.num_parameters() * tokens * (1 + tokens / (8 * width))  # the layers, and attention
         passes = steps * views / self._ranks.count * (2 if self.backbone.guidance > 1 else 1)
         time = expected_time(passes * one_pass, self._device)
-        log.info(
-            "%s on %d views, %d steps: expect about %s of denoising for the first window",
-            self._model,
-            views,
-            steps,
-            time,
-        )
+        log.info("%s on %d views, %d steps: expect about %s of denoising a window", self._model, views, steps, time)

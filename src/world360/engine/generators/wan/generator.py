@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from world360.engine.diffusion.attention import choose_back_end
@@ -19,7 +18,6 @@ from world360.engine.diffusion.models import DEFAULT_MODEL, VACE, find_checkpoin
 from world360.engine.diffusion.prompts import WAN_NEGATIVE_PROMPT, embed_for_wan, embed_prompts
 from world360.engine.diffusion.ranks import join_ranks
 from world360.engine.diffusion.sampler import Denoiser, guided, noise_like, sample
-from world360.engine.diffusion.small_decoder import SmallDecoder
 from world360.engine.diffusion.vae import pixels_from_video
 from world360.engine.diffusion.wan_model import load_wan
 from world360.engine.diffusion.wan_transformer import WanTransformer
@@ -59,30 +57,28 @@ class WanGenerator:
         heads = config["num_attention_heads"], config["attention_head_dim"]
         back_end = choose_back_end(settings.attention, device, *heads)
         log.info("%s", describe(checkpoint, recipe, device, ranks.count, WINDOW_FRAMES - self.overlap))
-        folder = checkpoint.fetch_weights()
         prompts = [settings.prompt or DEFAULT_PROMPT] + [WAN_NEGATIVE_PROMPT] * (recipe.guidance > 1)
-        embeddings = embed_prompts(folder, prompts, embed_for_wan, device)
+        embeddings = embed_prompts(checkpoint.fetch_weights(), prompts, embed_for_wan, device)
         float8 = recipe.float8 and has_float8(device)
-        self.model = load_wan(checkpoint, device, wrap=True, adapters=recipe.adapters, float8=float8)
+        self.model = load_wan(
+            checkpoint, device, wrap=True, adapters=recipe.adapters, float8=float8, small_decoder=recipe.small_decoder
+        )
         self.transformer = WanTransformer(self.model.transformer, device, back_end, ranks, recipe.shortcuts)
         self._texts = [self.transformer.read(embedding) for embedding in embeddings]
-        self._small = recipe.small_decoder and SmallDecoder(recipe.small_decoder.fetch(folder), device)
 
     @torch.no_grad()
     def generate(self, window: Window) -> Iterator[Image]:
         with enough_memory(self._checkpoint.name):
             clip = Clip.of(window, FRAMES_PER_LATENT, self._device.where)
             latents = self._sample(window, clip)
-            for piece in held_steady((self._small or self.model.vae).decode(latents), clip):
+            for piece in held_steady((self.model.small_decoder or self.model.vae).decode(latents), clip):
                 yield from pixels_from_video(piece)
 
     def _sample(self, window: Window, clip: Clip) -> Tensor:
         recipe, vae = self.recipe, self.model.vae
         control = self.model.control(clip.video(), clip.keep)
         known = control[:, : (control.shape[1] - vae.scale**2) // 2]
-        anchor = Anchor.of(
-            clip, known, vae, recipe.sigmas, partial(F.avg_pool3d, kernel_size=(1, vae.scale, vae.scale))
-        )
+        anchor = Anchor.of(clip, known, vae, recipe.sigmas, torch.nn.AvgPool3d((1, vae.scale, vae.scale)))
         random = np.random.default_rng([self._seed, window.index])
 
         def noise() -> Tensor:

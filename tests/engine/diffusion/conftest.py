@@ -1,0 +1,1 @@
+from tests.engine.diffusion.fixtures import *  # noqa: F403
