@@ -87,7 +87,7 @@ def print_races(widths: list[int], peers: bool) -> None:
             (f"{view.width}×{view.height} view of", view),
             ("Rotate", native.Camera(width, width // 2)),
         ):
-            seconds = race(moving(erp, camera, peers), rounds=3 if width > 4096 else 9)
+            seconds = race(moving(erp, camera, peers), rounds=3 if peers and width > 2048 else 9)
             cells = [
                 f"{seconds[p] * 1e3:.1f} ({seconds[p] / seconds[OURS]:.1f}×)" if p in seconds else "–" for p in PEERS
             ]
