@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import av
 import numpy as np
 
 from world360 import native
 from world360.engine.media import open_source
+from world360.engine.tracking import Tracker
+from world360.report import Report
 
 
 @dataclass(frozen=True)
@@ -60,3 +63,22 @@ def errors(cameras, truth):
     cosines = (np.einsum("nij,nij->n", left @ right @ found, true) - 1) / 2
     rotation, gravity = (np.degrees(np.arccos(c.clip(-1, 1))).mean() for c in (cosines, (found * true)[:, 1].sum(1)))
     return np.mean([abs(a.fov_x - b.fov_x) for a, b in zip(cameras, truth, strict=True)]), rotation, gravity
+
+
+def path_error(cameras, truth):
+    """The root mean square miss over the path's length, after the best similarity; and the scale, over the true one."""
+    found, true = (np.array([camera.position for camera in side]) for side in (cameras, truth))
+    length = np.linalg.norm(np.diff(true, axis=0), axis=1).sum()
+    found, true = found - found.mean(axis=0), true - true.mean(axis=0)
+    left, strengths, right = np.linalg.svd(true.T @ found)
+    factor = strengths.sum() / (np.square(found).sum() + 1e-12)
+    misses = factor * found @ (left @ right).T - true
+    return np.sqrt(np.square(misses).sum(axis=1).mean()) / length, 1 / (factor + 1e-12)
+
+
+def track(footage, **options):
+    """Track a file or a list of pictures."""
+    source = open_source(footage)
+    tracker, report = Tracker(source.size, **options), Report()
+    keyframes = [frame.index for frame in source.frames() if tracker.add(frame)]
+    return SimpleNamespace(cameras=tracker.solve(report), keyframes=keyframes, report=report, tracker=tracker)

@@ -29,6 +29,8 @@ class View:
     parent: int
     turn: Turn  # parent_from_view
     matches: Matches | None  # from the parent, in pixels from the centre
+    heading: Floats | None = None  # in the parent's axes
+    is_leap: bool = False  # too large a step to follow patches well, so the matches are tracks too
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,11 @@ class Odometry:
     def _is_placed(self) -> Mask:  # [P]
         return self.scene.triangulate()[1] * self.scene.nearness > _LEAST_PARALLAX
 
-    def points_seen(self, view: int | None = None) -> Floats:  # [N, 3]
-        """The well-placed points of one view, or of all."""
-        scene, chosen = self.scene, self._is_placed
-        if view is not None:
-            chosen = chosen & (
-                (scene.hosts == view) | np.isin(np.arange(len(chosen)), scene.points[scene.views == view])
-            )
+    def points_seen(self, view: int) -> Floats:  # [N, 3]
+        """The well-placed points that a view sees."""
+        scene, chosen = self.scene, self.scene.hosts == view
+        chosen[scene.points[scene.views == view]] = True
+        chosen &= self._is_placed
         return scene.positions[scene.hosts[chosen]] + scene.directions[chosen] / scene.nearness[chosen, None]
 
 
@@ -79,7 +79,9 @@ def _track(views: Sequence[View], focal: float) -> Scene:
     centre = np.array(views[0].grey.shape[::-1]) / 2
     last_child = {view.parent: index for index, view in enumerate(views)}
     alive: dict[int, Patches] = {}
-    hosts, origins, sights = [], [], []
+    hosts: list[int] = []
+    origins, sights = [], []
+    named: dict[tuple[int, float, float], int] = {}  # the points of leaps, by view and pixel
     for index, view in enumerate(views):
         patches = cut_patches(view.grey, np.empty((0, 2)), np.empty(0, int))
         if index:
@@ -92,6 +94,14 @@ def _track(views: Sequence[View], focal: float) -> Scene:
         alive[index] = patches + cut_patches(view.grey, fresh, len(hosts) + np.arange(len(fresh)))
         hosts += [index] * len(fresh)
         origins.append(fresh - centre)
+    for index, view in enumerate(views):
+        if view.is_leap and view.matches is not None:
+            ids = np.array([named.pop((view.parent, *pixel), -1) for pixel in view.matches.first.tolist()])
+            origins.append(view.matches.first[ids < 0])
+            ids[ids < 0] = len(hosts) + np.arange(len(origins[-1]))
+            hosts += [view.parent] * len(origins[-1])
+            sights.append((np.full(len(ids), index), ids, view.matches.second))
+            named.update({(index, x, y): i for (x, y), i in zip(view.matches.second.tolist(), ids, strict=True)})
     poses = np.tile(np.eye(3), (len(views), 1, 1)), np.zeros((len(views), 3))
     points = np.array(hosts, int), np.concatenate(origins), np.ones(len(hosts))
     return Scene(focal, *poses, *points, *(np.concatenate(part) for part in zip(*sights, strict=True)))
@@ -134,7 +144,7 @@ def _add_view(scene: Scene, index: int, view: View) -> tuple[Scene, bool]:
     is_sure = usable.sum() >= _FEWEST
     if is_sure:
         matches = Matches.plain(pixels[points[usable]], scene.pixels[sights[usable]])
-        travel = fit_travel(matches, turn)
+        travel = fit_travel(matches, turn, view.heading if view.is_leap else None)
         turn, usable[usable] = travel.turn, travel.explained
         length, is_scaled = _step_length(matches[travel.explained], turn, travel.heading, nearness[points[usable]])
         shift, is_sure = scene.rotations[parent] @ travel.heading * length, is_scaled or not known.any()

@@ -85,7 +85,8 @@ class Turn:
 
     def refocused(self, focal: float, size: Size) -> "Turn":
         """The turn that comes nearest to the same alignment with another lens."""
-        return Turn(refocus(self.rotation, self.focal, focal, size), focal, self.zoom)
+        is_same = abs(focal / self.focal - 1) < 1e-4
+        return Turn(self.rotation if is_same else refocus(self.rotation, self.focal, focal, size), focal, self.zoom)
 
 
 def nearest_rotation(first: Floats, second: Floats) -> Floats:  # [..., N, 3] twice -> [..., 3, 3]
@@ -97,8 +98,6 @@ def nearest_rotation(first: Floats, second: Floats) -> Floats:  # [..., N, 3] tw
 
 def refocus(rotations: Floats, old: Floats | float, new: Floats | float, size: Size) -> Floats:  # [..., 3, 3]
     """Rotations that align pictures under the `new` focal lengths about as these do under the `old`."""
-    if np.all(old == new):
-        return rotations
     second = np.ones((*rotations.shape[:-2], 9, 3))
     second[..., :2] = spread_points(size) / np.asarray(new)[..., None, None]
     stretch = np.ones_like(second)

@@ -1,18 +1,15 @@
 """A kept picture that later frames are measured against, and the ways of finding a frame from it."""
 
-from functools import cache, cached_property
+from functools import cache
 
 import cv2
 import numpy as np
 
 from world360.engine.tracking.sighting import FEWEST, Sighting, explain
 from world360.native.arrays import Floats, Image, Size
-from world360.recon.rotation_travel import fit_travel
 from world360.recon.rotations import (
     Matches,
     Turn,
-    nearest_rotation,
-    rays_through,
     rotation_from_vector,
 )
 from world360.recon.tracks import WINDOW, flow, inside
@@ -86,38 +83,6 @@ class Anchor:
         nudge = np.arctan(np.nan_to_num([-down, right, 0]) * 3 / guess.focal)
         return Turn(rotation_from_vector(nudge) @ guess.rotation, guess.focal, guess.zoom)
 
-    def recognise(self, other: "Anchor", focal: float, focal_sigma: float) -> Sighting | None:
-        """Find another picture with no guess, by descriptors."""
-        (first, first_codes), (second, second_codes) = self._descriptors, other._descriptors
-        if min(len(first), len(second)) < 2 * FEWEST:
-            return None
-        nearest = cv2.BFMatcher(cv2.NORM_HAMMING).knnMatch(first_codes, second_codes, k=2)
-        pairs = np.array([(a.queryIdx, a.trainIdx) for a, b in nearest if a.distance < 0.85 * b.distance])
-        if len(pairs) < 2 * FEWEST:
-            return None
-        matches = Matches.plain(first[pairs[:, 0]], second[pairs[:, 1]])
-        _, flat = cv2.findHomography(matches.second, matches.first, cv2.USAC_FAST, 3.0)
-        if flat is not None and flat.sum() >= 1.5 * FEWEST:
-            sighting = self.follow(other.grey, _nearest_turn(matches[flat.ravel() > 0], focal), focal_sigma)
-            if sighting and sighting.support > 0.4:
-                return sighting
-        lens = np.diag([focal, focal, 1.0])
-        _, rigid = cv2.findEssentialMat(matches.second, matches.first, lens, cv2.USAC_FAST, 0.99, 1.5)
-        if rigid is None or rigid.sum() < max(2.5 * FEWEST, 0.3 * len(matches)):
-            return None
-        matches = matches[rigid.ravel() > 0]
-        travel = fit_travel(matches, _nearest_turn(matches, focal))
-        if travel.explained.sum() < 2 * FEWEST:
-            return None
-        return Sighting(travel.turn, "travelling", matches, travel.explained, len(matches), travel.heading)
-
-    @cached_property
-    def _descriptors(self) -> tuple[Floats, Image]:
-        keypoints, codes = cv2.ORB.create(700, 1.25, 6, 19, 0, 2, cv2.ORB_HARRIS_SCORE, 21, 10).detectAndCompute(
-            self.grey, None
-        )
-        return np.array([keypoint.pt for keypoint in keypoints]).reshape(-1, 2) + 0.5 - self._centre, codes
-
     def _warp(self, grey: Image, turn: Turn) -> Image:
         """A frame as the anchor's camera would see it."""
         to_indices, from_indices = np.eye(3), np.eye(3)
@@ -130,10 +95,6 @@ class Anchor:
 @cache
 def _window(size: Size) -> Floats:
     return np.sqrt(cv2.createHanningWindow(size, cv2.CV_32F))
-
-
-def _nearest_turn(matches: Matches, focal: float) -> Turn:
-    return Turn(nearest_rotation(rays_through(matches.first, focal), rays_through(matches.second, focal)), focal)
 
 
 def _find_features(picture: Image) -> tuple[Floats, Floats, Floats]:

@@ -86,16 +86,7 @@ class Atlas:
         """Find where the stations of a travelling camera are, if that can be done surely."""
         if not self.travels or len(self.stations) > 2 * MOST_TRAVELLING:
             return
-        views = [
-            View(
-                station.anchor.grey,
-                station.anchor.quick_points,
-                station.parent,
-                station.step.turn if station.step else self.turn_to(station.parent, station.rotation, station.zoom),
-                station.step and station.step.matches[station.step.explained],
-            )
-            for station in self.stations
-        ]
+        views = [self._view(station) for station in self.stations]
         odometry = find_path(views, self.focal * self.stations[0].zoom)
         if odometry.sure_share >= _SURE_PATH:
             self.odometry, self.focal_sigma = odometry, odometry.focal_sigma
@@ -108,6 +99,14 @@ class Atlas:
             self._place(self.odometry.scene.rotations, focal)
         elif focal != self.focal:
             self._place(adjust(self.rotations, focal, self._links, fixed_focal=True).rotations, focal)
+
+    def _view(self, station: Station) -> View:
+        anchor, step = station.anchor, station.step
+        if step is None:
+            guessed = self.turn_to(station.parent, station.rotation, station.zoom)
+            return View(anchor.grey, anchor.quick_points, station.parent, guessed, None)
+        matches = step.matches[step.explained]
+        return View(anchor.grey, anchor.quick_points, station.parent, step.turn, matches, step.heading, step.is_leap)
 
     def _place(self, rotations: Floats, focal: float) -> None:
         for station, rotation in zip(self.stations, rotations, strict=True):

@@ -13,6 +13,7 @@ from world360.engine.media.source import SourceFrame
 from world360.engine.tracking.anchor import Anchor
 from world360.engine.tracking.atlas import MOST_TRAVELLING, USABLE_LENS, Atlas, Station
 from world360.engine.tracking.clues import Clues
+from world360.engine.tracking.recognition import Portrait
 from world360.engine.tracking.sighting import FEWEST, Motion, Sighting
 from world360.native.arrays import Floats, Image, Ints, Size
 from world360.recon.odometry import locate
@@ -50,6 +51,7 @@ class Leg:
         self._last: Sighting | None = before._last if before else None
         self._known_lens: float = before._lens_sigma if before else UNKNOWN_LENS
         self._adjusted_at = 1
+        self._portrait, self._misses = Portrait(self._station.anchor, frame), 0  # failures to recognise, in a row
         self._frame, self._grey = frame, grey
         self._thumbnail = self._key_thumbnail = _thumbnail(grey)
         self._record()
@@ -78,7 +80,8 @@ class Leg:
     def add(self, frame: SourceFrame) -> Event:
         grey = frame.grey(self.atlas.size)
         thumbnail = _thumbnail(grey)
-        guess = replace(self._turn, rotation=self._turn.rotation @ rotation_from_vector(0.9 * self.step))
+        momentum = 0.0 if self._leaps else 0.9
+        guess = replace(self._turn, rotation=self._turn.rotation @ rotation_from_vector(momentum * self.step))
         sighting = self._find(self._current, grey, guess, self._last, quick=True)
         event = Event.FRAME
         if sighting is not None:
@@ -100,7 +103,7 @@ class Leg:
         if stations[-1].frame < len(self) - 1 and last is not None and last.motion != "fixed" and not self._gap:
             del self._log[-_COLUMNS:]  # the last frame becomes a station, so that every frame lies between two
             careful = self._station.anchor.follow(self._grey, self._turn, self._lens_sigma, last)
-            self._add_station(self._frame, Anchor(self._grey), careful or last)
+            self._add_station(self._frame, Portrait(Anchor(self._grey), self._frame), careful or last)
             self._record()
         self._adjust()
         if path:
@@ -130,6 +133,11 @@ class Leg:
         return self.atlas.stations[self._current]
 
     @property
+    def _leaps(self) -> bool:
+        """Whether the frames have lately been far apart, as stills taken on a walk are."""
+        return any(s.step and s.step.is_leap and s.frame > len(self) - 4 for s in self.atlas.stations[-3:])
+
+    @property
     def _lens_sigma(self) -> float:
         return min(self._known_lens, max(3 * self.atlas.focal_sigma, 0.005))
 
@@ -151,19 +159,21 @@ class Leg:
         self.step = vector_from_rotation(before.rotation.T @ sighting.turn.rotation)
         self._turn, self._last, self._gap = sighting.turn, sighting, 0
         self.motions[sighting.motion] += 1
+        self._misses *= sighting.support < 0.5
 
     def _find(
         self, index: int, grey: Image, guess: Turn, last: Sighting | None = None, *, quick: bool = False
     ) -> Sighting | None:
         """Follow a station's features from a guess and, if that goes badly, from the best shift of the picture."""
         station = self.atlas.stations[index]
-        if self._lens_sigma < USABLE_LENS or (last is not None and last.motion == "travelling"):
+        anchor, sigma = station.anchor, self._lens_sigma
+        if sigma < USABLE_LENS or (last is not None and last.motion == "travelling"):
             guess = guess.refocused(self.atlas.focal * station.zoom, self.atlas.size)
-        sighting = station.anchor.follow(grey, guess, self._lens_sigma, last, quick=quick)
+        if quick and sigma < 0.01:
+            sigma = 1e-6  # a few features could only make it worse
+        sighting = anchor.follow(grey, guess, sigma, last, quick=quick)
         if sighting is None or (sighting.support < 0.5 and sighting.motion != "fixed"):
-            retry = station.anchor.follow(
-                grey, station.anchor.shifted(grey, guess), self._lens_sigma, last, quick=quick
-            )
+            retry = anchor.follow(grey, anchor.shifted(grey, guess), sigma, last, quick=quick)
             if retry and retry.support > (1.2 * sighting.support if sighting else 0):
                 return retry
         return sighting
@@ -185,10 +195,11 @@ class Leg:
         """Leave the current anchor, for an earlier one that fits or for this frame."""
         if rough is not None and rough.motion != "travelling" and self._return(grey):
             return Event.KEYFRAME
-        anchor, base = Anchor(grey), self._station.anchor
-        sighting = rough and (base.follow(grey, self._turn, self._lens_sigma, rough) or rough)
+        anchor = Anchor(grey)
+        portrait = Portrait(anchor, frame)
+        sighting = rough and (self._station.anchor.follow(grey, self._turn, self._lens_sigma, rough) or rough)
         if sighting is None or sighting.support < 0.3:
-            sighting = base.recognise(anchor, self.atlas.focal * self._station.zoom, self._lens_sigma) or sighting
+            sighting = self._recognise(portrait) or sighting
         if sighting is None:
             if self._is_cut(anchor):
                 return Event.CUT
@@ -196,15 +207,25 @@ class Leg:
             self.motions[None] += 1
             if self._return(grey):
                 return Event.KEYFRAME
-            if anchor.feature_count < FEWEST or self._gap < 2:
+            if anchor.feature_count < FEWEST or (self._gap < 2 and not self._leaps):
                 return Event.FRAME  # the old anchor may come back into view
         elif rough is None:
             self._accept(sighting)
-        self._add_station(frame, anchor, sighting)
+        self._add_station(frame, portrait, sighting)
         return Event.KEYFRAME
 
-    def _add_station(self, frame: SourceFrame, anchor: Anchor, step: Sighting | None) -> None:
-        atlas, parent = self.atlas, self._current
+    def _recognise(self, portrait: Portrait) -> Sighting | None:
+        """This is slow, so after a few failures it is only tried now and then."""
+        if portrait.anchor.feature_count < _RICH or (self._misses >= 3 and len(self) % 15):
+            return None
+        if self._portrait.anchor is not self._station.anchor:
+            self._portrait = Portrait(self._station.anchor)
+        sighting = self._portrait.recognise(portrait, self.atlas.focal * self._station.zoom, self._lens_sigma)
+        self._misses = 0 if sighting else self._misses + 1
+        return sighting
+
+    def _add_station(self, frame: SourceFrame, portrait: Portrait, step: Sighting | None) -> None:
+        atlas, parent, anchor, self._portrait = self.atlas, self._current, portrait.anchor, portrait
         self._turn = step.turn if step else self._turn
         travelled = step is not None and step.motion == "travelling"
         place = self._station.place + travelled
@@ -223,7 +244,7 @@ class Leg:
         calm = self._distance(rotation_from_vector(self.step)) < 0.08
         textured = min(anchor.feature_count, self._station.anchor.feature_count) >= _RICH
         likeness = cv2.matchTemplate(_thumbnail(anchor.grey), self._thumbnail, cv2.TM_CCOEFF_NORMED).item()
-        return bool(self._gap == 0 and calm and textured and likeness < 0.6)
+        return bool(self._gap == 0 and calm and textured and likeness < (0.1 if self._leaps else 0.6))
 
     def _nearby(self) -> Floats:
         """Every station's distance from the last frame; infinite for the current one, and those of other places."""

@@ -72,10 +72,9 @@ class LensHints:
         sigma = math.hypot(_SQUARENESS, upright.focal_sigma * min(len(atlases[0].stations), 9) ** 0.5)
         if upright.is_built and sigma < _USABLE_LINES:
             fov_x, spread = _degrees(upright.focal, sigma, width)
+            is_sure = sigma < _SURE_LINES and upright.order > _PLAIN_ORDER and not atlases[0].travels
             detail = f"{fov_x:.0f}° ± {max(spread, 1):.0f}°, from vanishing points"
-            return Lens(
-                fov_x, Finding("vanishing_points", sigma < _SURE_LINES and upright.order > _PLAIN_ORDER, detail)
-            )
+            return Lens(fov_x, Finding("vanishing_points", is_sure, detail))
         detail = f"{self.guess:.0f}°, a usual lens, as the footage does not show its own; --fov sets it"
         return Lens(self.guess, Finding("default", False, detail))
 

@@ -1,6 +1,7 @@
 """Gravity in a leg: from what its pictures show, and from how cameras are held and moved."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,11 +21,26 @@ _SURE = math.radians(1.5)
 
 
 def upright_of(atlas: Atlas, focal_sigma: float = 0.0, carried: Floats | None = None) -> tuple[Upright, Finding]:
-    """Gravity, and where it came from. `carried` is down in the leg's axes, according to the leg before."""
-    count = min(-(-len(atlas.stations) // 2), _MOST_SIGHTS)
-    telling = [atlas.stations[i] for i in np.linspace(0, len(atlas.stations) - 1, count).round().astype(int)]
-    sights = [Sight(s.rotation, s.clues.segments / s.zoom, s.clues.skyline / (s.zoom, s.zoom, 1)) for s in telling]
-    rotations = atlas.rotations
+    """Gravity in a leg, and where it came from. `carried` is down in the leg's axes, according to the leg before."""
+    telling = [atlas.stations[index] for index in few_of(len(atlas.stations))]
+    sights = [station.clues.sight(station.rotation, station.zoom) for station in telling]
+    headings = [station.rotation @ station.heading for station in atlas.stations if station.heading is not None]
+    return upright_from(sights, atlas.rotations, headings, atlas.focal, focal_sigma, carried)
+
+
+def few_of(count: int) -> list[int]:
+    """Which of so many keyframes are worth looking for gravity in."""
+    return np.linspace(0, count - 1, min(-(-count // 2), _MOST_SIGHTS)).round().astype(int).tolist()
+
+
+def upright_from(
+    sights: Sequence[Sight],
+    rotations: Floats,
+    headings: Sequence[Floats],
+    focal: float,
+    focal_sigma: float = 0.0,
+    carried: Floats | None = None,
+) -> tuple[Upright, Finding]:
     rights, aheads = rotations[..., 0], rotations[..., 2]
     swing = aheads - aheads.mean(axis=0)
     independent = 1 + 3 * float(np.linalg.norm(swing, axis=1).mean())
@@ -34,12 +50,11 @@ def upright_of(atlas: Atlas, focal_sigma: float = 0.0, carried: Floats | None = 
         Level(swing, _WOBBLE, independent),
         Level(rights - rights.mean(axis=0), _WOBBLE, independent),
     ]
-    headings = [station.rotation @ station.heading for station in atlas.stations if station.heading is not None]
     if len(headings) > 2:
         levels.append(Level(np.array(headings), _SLOPE, 2))
     if carried is not None:
         levels.append(Level(np.linalg.svd(unit(carried)[None])[2][1:], _DRIFT, 2))
-    upright = find_upright(sights, levels, atlas.focal, focal_sigma)
+    upright = find_upright(sights, levels, focal, focal_sigma)
 
     if upright.is_built and upright.sigma < _SURE:
         return upright, Finding("lines", True, "from straight edges")

@@ -1,26 +1,31 @@
 """Metres from a path of unknown size: by the camera's height over the ground."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from world360.native.arrays import Floats
-from world360.recon.odometry import Odometry
+from world360.report import Finding
 
 USUAL_HEIGHT = 1.6  # metres
 USUAL_DISTANCE = 3.0  # camera heights, to the median point
 
 
-def height_over_ground(odometry: Odometry, down: Floats) -> float | None:
-    """How far under the cameras the lowest broad layer of points lies, if there is one."""
-    drops = []
-    for view in range(0, len(odometry.scene.positions), 2):
-        offsets = odometry.points_seen(view) - odometry.scene.positions[view]
-        drop = offsets @ down
-        drops.append(np.log(drop[drop > 0.1 * np.linalg.norm(offsets, axis=1)]))
-    levels = np.sort(np.concatenate(drops))
+def scale_finding(has_ground: bool) -> Finding:
+    if has_ground:
+        return Finding("camera_height", False, "estimated from the camera's height over the ground")
+    return Finding("assumed", False, "no ground is in sight, so a usual distance is assumed")
+
+
+def height_over_ground(clouds: Sequence[Floats], down: Floats) -> float | None:
+    """How far down the lowest broad layer of points lies, if there is one. Each cloud is centred on its camera."""
+    offsets = np.concatenate(clouds)
+    drops = offsets @ down
+    levels = np.sort(np.log(drops[drops > 0.1 * np.linalg.norm(offsets, axis=1)]))
     if len(levels) < 30:
         return None
     layers = np.searchsorted(levels, levels + 0.05) - np.searchsorted(levels, levels - 0.05)
-    broad = levels[layers >= max(0.6 * layers.max(), 0.1 * len(levels))]
+    broad = levels[layers >= max(0.25 * layers.max(), 0.04 * len(levels))]
     return float(np.exp(np.median(levels[np.abs(levels - broad[-1]) < 0.1]))) if len(broad) else None
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from world360.engine.media.source import SourceFrame
-from world360.engine.tracking.clues import working_size
+from world360.engine.tracking.clues import TRACKED_PIXELS, working_size
 from world360.engine.tracking.leg import Event, Leg
 from world360.engine.tracking.lens import Lens, LensHints
 from world360.engine.tracking.levelling import upright_of
-from world360.engine.tracking.scale import USUAL_DISTANCE, depth_ratio, height_over_ground
+from world360.engine.tracking.scale import USUAL_DISTANCE, depth_ratio, height_over_ground, scale_finding
 from world360.engine.tracking.sighting import Motion
 from world360.native.arrays import Floats
 from world360.native.camera import angles_from_rotation, focal_from_fov, rotation_from_angles
@@ -18,7 +18,6 @@ from world360.recon.gravity import levelling
 from world360.recon.rotations import rotation_from_vector, vector_from_rotation
 from world360.report import Finding, Report
 
-_PIXELS = 480 * 270  # of the grey pictures that are tracked
 _BATCH = 128  # stations that wait to be solved together, before the memory they hold is given back
 
 
@@ -59,7 +58,7 @@ class Shot:
     """Lengths are in camera heights."""
 
     def __init__(self, frame: SourceFrame, hints: LensHints, *, path: bool) -> None:
-        size = working_size(hints.size, _PIXELS)
+        size = working_size(hints.size, TRACKED_PIXELS)
         self.legs = [Leg(frame, size, focal_from_fov(hints.guess, size[0]))]  # those not yet solved
         self.landmarks: dict[int, Floats] = {}  # by frame
         self._hints, self._finds_path = hints, path
@@ -98,14 +97,8 @@ class Shot:
             rotations[:] = rotations[0]
         if not self._movement.has_path:
             positions[:], self.landmarks = 0, {}
-        elif self._has_ground:
-            report.findings["scale"] = Finding(
-                "camera_height", False, "estimated from the camera's height over the ground"
-            )
         else:
-            report.findings["scale"] = Finding(
-                "assumed", False, "no ground is in sight, so a usual distance is assumed"
-            )
+            report.findings["scale"] = scale_finding(self._has_ground)
         fovs = np.degrees(2 * np.arctan(self.legs[-1].atlas.size[0] / 2 / focals))
         return rotations, positions, np.where(focals == focals[0], self._lens.fov_x, fovs)
 
@@ -139,7 +132,8 @@ class Shot:
             self._cloud = (odometry.points_seen(len(scene.positions) - 1) - scene.positions[-1]) @ scene.rotations[-1]
             self._cloud *= chain[-1]
             distances.append(USUAL_DISTANCE * max(np.median(scene.nearness[scene.points]), 0.01) / chain[-1])
-            if height := height_over_ground(odometry, down):
+            clouds = [odometry.points_seen(view) - position for view, position in enumerate(scene.positions)]
+            if height := height_over_ground(clouds, down):
                 grounds.append(1 / height / chain[-1])
         self._has_ground |= bool(grounds)
         factor = float(np.median(earlier + grounds or distances or [1.0]))

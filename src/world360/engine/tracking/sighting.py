@@ -28,6 +28,7 @@ class Sighting:
     expected: int  # how many of the anchor's features should be in view
     heading: Floats | None = None  # of a travelling camera, in the anchor's axes
     features: Ints | None = None  # which of the anchor's features the matches are
+    is_leap: bool = False  # a step too large to follow, so that the matches come from descriptors
 
     @property
     def support(self) -> float:
