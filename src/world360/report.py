@@ -30,3 +30,8 @@ class Report:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def take(self, other: "Report") -> None:
+        self.findings.update(other.findings)
+        for text in other.notes:
+            self.note(text)

@@ -50,15 +50,3 @@ def test_a_view_seen_again_with_other_content_leaves_no_ghost():
     second[50:70, 70:90] = 255 - second[50:70, 70:90]
     once, twice = (remembering(f, [camera] * len(f)).recall(HERE) for f in ([first], [first, second]))
     assert np.abs(once.colour.astype(int) - twice.colour).max() < 12
-
-
-def test_a_saved_memory_carries_on_exactly(tmp_path):
-    frames, cameras = pan(panorama(), 4, (160, 120), 60)
-    memory = remembering(frames[:3], cameras[:3])
-    memory.imagine(resize_erp(panorama(), SIZE), np.zeros(3))
-    memory.save(tmp_path / "memory")
-    loaded = SphereMemory.load(tmp_path / "memory")
-    for each in (memory, loaded):
-        each.remember(Viewpoint(cameras[3], frames[3]))
-    np.testing.assert_array_equal(loaded.recall(HERE).colour, memory.recall(HERE).colour)
-    np.testing.assert_array_equal(loaded.recall(HERE).label, memory.recall(HERE).label)

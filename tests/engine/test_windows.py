@@ -69,16 +69,20 @@ def test_a_still_generator_runs_once_and_frames_do_not_wait_for_a_window():
     assert len(list(fills)) == 298 and [len(window) for window in generator.windows] == [1]
 
 
-def test_a_run_carries_on_from_the_state_at_a_window_boundary(tmp_path):
-    clip = list(views(200, 16))
-    whole = list(Scheduler(Counting(), SphereMemory(SIZE)).fills(clip))
-    stopped = Scheduler(Counting(), SphereMemory(SIZE))
-    list(stopped.fills(clip[:81]))
-    stopped.memory.save(tmp_path / "memory")
-    resumed = Scheduler(Counting(), SphereMemory.load(tmp_path / "memory"))
-    resumed.state = copy.deepcopy(stopped.state)
-    for (_, expected), (_, fill) in zip(whole[81:], resumed.fills(clip[81:]), strict=True):
-        np.testing.assert_array_equal(fill, expected)
+@pytest.mark.parametrize("fps", [16, 30])
+def test_a_run_carries_on_from_the_state_at_a_window_boundary(fps):
+    clip, whole, saved = list(views(400, fps)), [], []
+
+    def save():
+        saved.append((len(whole), *copy.deepcopy((scheduler.memory, scheduler.state))))
+
+    scheduler = Scheduler(Counting(), SphereMemory(SIZE), between_windows=save)
+    for _, fill in scheduler.fills(clip):
+        whole.append(fill)
+    assert len(saved) >= 2
+    for done, memory, state in saved:
+        resumed = Scheduler(Counting(), memory, state=state).fills(clip[done:])
+        np.testing.assert_array_equal([fill for _, fill in resumed], whole[done:])
 
 
 def test_live_frames_flow_while_the_generator_is_stuck_and_its_fills_follow():

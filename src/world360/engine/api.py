@@ -3,15 +3,18 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from world360.engine.frames import Frame
 from world360.engine.generators.registry import load_generator
-from world360.engine.launch import process_index
+from world360.engine.journal import job_identity
+from world360.engine.launch import process_count, process_index
 from world360.engine.media import Source, open_source
 from world360.engine.outputs import Output, WorldWriter
 from world360.engine.pipeline import Pipeline
 from world360.engine.publishing import published, publishing
+from world360.engine.scene.stroll import survey_shot
 from world360.engine.settings import Settings
 from world360.engine.world import World
 from world360.errors import InputError
@@ -45,11 +48,10 @@ def generate_world(
 
     with WorldWriter(output, opened, settings, report, progress) as writer:
         generator = load_generator(settings, report, has_input=opened is not None)
-        pipeline = Pipeline(
-            opened, generator, settings, report, writer.scratch if not opened or opened.rereadable else None
-        )
+        journal = writer.begin(_job(opened, settings, generator.name, fps))
+        pipeline = Pipeline(opened, generator, settings, report, journal if not opened or opened.rereadable else None)
         writer.write_frames(pipeline.frames(progress), generator.name, pipeline.fps, pipeline.frame_count)
-        writer.write_scenes(pipeline.survey)
+        writer.write_scenes(partial(survey_shot, strolls=pipeline.position.strolls, settings=settings))
     return writer.world
 
 
@@ -71,6 +73,13 @@ def stream_world(
                 yield replace(frame, image=frame.image.copy())
 
     return frames()
+
+
+def _job(source: Source | None, settings: Settings, generator: str, fps: float | None) -> str | None:
+    """None for what could not be recognised again, and under torchrun, whose processes must all start alike."""
+    if (source and not source.path) or not isinstance(settings.generator, str) or process_count() > 1:
+        return None
+    return job_identity(source.path if source else None, settings, (generator, fps))
 
 
 def _open(source: Input, settings: Settings, fps: float | None) -> Source | None:

@@ -1,5 +1,7 @@
 """The last stage of a frame: the live picture, over what is remembered, over the fill."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from world360.engine.frames import Frame, View
@@ -13,19 +15,43 @@ _IGNORED_DRIFT = 0.02  # smaller changes of exposure are hidden at the picture's
 _METERING_SECONDS, _SETTLING_SECONDS = 0.11, 0.25
 
 
+@dataclass
+class Exposure:
+    """The gain that brings the surroundings to the camera's exposure. It eases, and ignores noise."""
+
+    shown: Floats = field(default_factory=lambda: np.ones(3))  # moves in steps of a level
+    eased: Floats = field(default_factory=lambda: np.ones(3))
+    wanted: Floats | None = None
+    time: float = -np.inf
+    metered_at: float = -np.inf
+
+    def follow(self, live: Projection, backdrop: Image, known: Mask, time: float) -> bool:
+        """Returns whether `shown` changed."""
+        if time - self.metered_at > _METERING_SECONDS:
+            grid, self.metered_at = sparse_grid(known.shape), time
+            shared = known[grid] & (live.inset[grid] > 0)
+            self.wanted = gain_between(live.take(backdrop)[grid], live.colour[grid], shared)
+        if self.wanted is not None and (largest := np.abs(self.wanted - self.eased).max()) > _IGNORED_DRIFT:
+            pace = 1 - np.exp((self.time - time) / _SETTLING_SECONDS)
+            self.eased = self.eased + (self.wanted - self.eased) * pace * (1 - _IGNORED_DRIFT / largest)
+        self.time = time
+        if np.abs(self.eased - self.shown).max() < 1 / 256:
+            return False
+        self.shown = self.eased
+        return True
+
+
 class Compositor:
     """Live pixels are never altered. The surroundings follow the camera's exposure, and are tinted to meet its edge.
 
     While the surroundings stay the same, only the live block is redrawn: each frame's image is then the same buffer.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, exposure: Exposure | None = None) -> None:
+        self._exposure = exposure or Exposure()
         self._layers: tuple[Recall, Image | None] | None = None
         self._backdrop = self._exposed = self._canvas = np.empty(0, np.uint8)
         self._drawn: Projection | None = None
-        self._gain, self._shown_gain = np.ones(3), np.ones(3)
-        self._wanted: Floats | None = None
-        self._time = self._metered_at = -np.inf
 
     def draw(self, view: View, recall: Recall, fill: Image | None) -> Frame:
         """With no `fill`, the memory's own invention shows."""
@@ -38,27 +64,12 @@ class Compositor:
 
         live = Projection.of(view.image, view.camera, recall.size)
         known = live.take(recall.observed)
-        self._follow_exposure(live, known, view.time)
-        if stale or np.abs(self._gain - self._shown_gain).max() > 1 / 256:
-            self._shown_gain, self._drawn = self._gain, None
-            self._exposed = with_gain(self._backdrop, self._gain)
+        if self._exposure.follow(live, self._backdrop, known, view.time) or stale:
+            self._exposed, self._drawn = with_gain(self._backdrop, self._exposure.shown), None
             self._canvas = self._exposed.copy()
         changed = self._redraw(live)
         observed = _with_live(recall.observed, live, known)
         return Frame(view.index, view.time, self._canvas, view.camera, observed, view.shot, changed, recall.nearness)
-
-    def _follow_exposure(self, live: Projection, known: Mask, time: float) -> None:
-        if time - self._metered_at > _METERING_SECONDS:
-            grid, self._metered_at = sparse_grid(known.shape), time
-            shared = known[grid] & (live.inset[grid] > 0)
-            self._wanted = gain_between(live.take(self._backdrop)[grid], live.colour[grid], shared)
-        if self._wanted is not None:
-            error = self._wanted - self._gain
-            largest = np.abs(error).max()
-            if largest > _IGNORED_DRIFT:
-                pace = 1 - np.exp((self._time - time) / _SETTLING_SECONDS)
-                self._gain = self._gain + error * pace * (1 - _IGNORED_DRIFT / largest)
-        self._time = time
 
     def _redraw(self, live: Projection) -> Region | None:
         """Replace the last live block with this one. Returns where the canvas changed, if not everywhere."""

@@ -15,6 +15,7 @@ WORLD_FILES = (
     *("panorama.mp4", "panorama.jpg", "observed.mp4", "observed.png", "skybox.png", "preview.jpg"),
     *("splats.ply", "splats.spz", "mesh.glb", "colmap", "shots", RECORD),
 )
+WORK, JOURNAL_SUFFIX = ".work", ".journal"  # inside the staging folder; kept after a failure if it has a journal
 _STAGING, _LOCK = ".world360-partial", ".world360-lock"
 _NOT_WORK = {_STAGING, _LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"}
 _CANNOT_WRITE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS}
@@ -22,7 +23,7 @@ _CANNOT_WRITE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS}
 
 @contextmanager
 def building_in(folder: Path, *, overwrite: bool, reading: Path | None = None) -> Iterator[Path]:
-    """Yield an empty folder whose contents move into `folder` if the block succeeds. If not, nothing is changed.
+    """Yield an empty folder whose contents move into `folder` if the block succeeds. If not, no file is changed.
 
     Even with `overwrite`, only a world's own files are replaced, and never the input that is being read.
     """
@@ -37,16 +38,18 @@ def building_in(folder: Path, *, overwrite: bool, reading: Path | None = None) -
     except OSError as error:
         raise OutputError(f"{folder}: cannot write here ({error.strerror})") from error
     try:
-        _remove(staging)  # of a run that was killed
-        staging.mkdir()
+        _clear(staging)  # of a run that was killed
+        staging.mkdir(exist_ok=True)
         yield staging
+        _remove(staging / WORK)
         _move_in(staging, folder)
     except OSError as error:
         if error.errno in _CANNOT_WRITE:
             raise OutputError(f"{folder}: cannot write here ({error.strerror})") from error
         raise
     finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        with suppress(OSError):
+            _clear(staging)
         lock.release()
         with suppress(OSError):
             (folder / _LOCK).unlink(missing_ok=True)
@@ -75,6 +78,14 @@ def _move_in(staging: Path, folder: Path) -> None:
         _remove(folder / name)
     for name in made:
         (staging / name).replace(folder / name)
+
+
+def _clear(staging: Path) -> None:
+    if staging.is_symlink() or not any((staging / WORK).glob("*" + JOURNAL_SUFFIX)):
+        _remove(staging)
+    for path in staging.glob("*"):
+        if path.name != WORK or path.is_symlink():
+            _remove(path)
 
 
 def _remove(path: Path) -> None:

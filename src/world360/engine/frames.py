@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from world360.native.arrays import Floats, Image, Mask
+from world360.native.arrays import Floats, Image, Mask, Size
 from world360.native.camera import Camera
 
 if TYPE_CHECKING:
@@ -34,3 +34,7 @@ class Frame:
     shot: int = 0
     changed: "Region | None" = None  # if known, the frame before is the same outside this block
     nearness: Floats | None = None  # 1 / depth, at a smaller size, where the camera travels
+
+    @property
+    def size(self) -> Size:
+        return self.image.shape[1], self.image.shape[0]

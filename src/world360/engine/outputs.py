@@ -2,20 +2,21 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import TracebackType
 from typing import Self
 
-from world360.engine.folder import RECORD, building_in
+from world360.engine.folder import RECORD, WORK, building_in
 from world360.engine.frames import Frame
-from world360.engine.media import MaskWriter, PanoramaWriter, Source, save_picture
+from world360.engine.journal import Journal
+from world360.engine.media import Source, save_picture
 from world360.engine.preview import contact_sheet
 from world360.engine.publishing import published, publishing
 from world360.engine.record import Pose, Record
+from world360.engine.reels import Reels
 from world360.engine.scene.build import write_scene
 from world360.engine.settings import Settings
 from world360.engine.stills import MOST_SHOTS, StillPicker
@@ -34,7 +35,7 @@ Survey = Callable[[Frame, Path, Report], Sequence[Viewpoint]]
 
 
 class WorldWriter:
-    """Within `with`, call `write_frames` and then `write_scenes`. If both succeed, `world` is there afterwards."""
+    """Within `with`, call `begin`, `write_frames` and `write_scenes`. If all succeed, `world` is there afterwards."""
 
     world: World
 
@@ -43,7 +44,6 @@ class WorldWriter:
     ) -> None:
         self._output, self._source, self._settings = output, source, settings
         self._report, self._progress = report, progress
-        self._stills = StillPicker()
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -56,7 +56,6 @@ class WorldWriter:
             reading = self._source.path if self._source else None
             building = building_in(self._destination, overwrite=self._settings.overwrite, reading=reading)
             self.folder = stack.enter_context(building)  # where files are written until the world is whole
-            self.scratch = Path(stack.enter_context(TemporaryDirectory(dir=self.folder)))  # /tmp may be RAM
             self._exit = stack.pop_all()
         return self
 
@@ -67,20 +66,36 @@ class WorldWriter:
         if error is None:
             self.world = World(self._destination, Record.load(self._destination / RECORD), self._temporary)
 
+    def begin(self, job: str | None = None) -> Journal:
+        """Take up what an interrupted run of the same job left. A world with no folder of its own is not resumed."""
+        self._journal = Journal(self.folder / WORK, None if self._temporary else job)
+        self._stills: StillPicker = self._journal.state.setdefault("stills", StillPicker())
+        self._report.take(self._journal.state.get("report", Report()))
+        self._journal.state["report"] = self._report
+        return self._journal
+
     def write_frames(self, frames: Iterable[Frame], generator: str, fps: float, count: int | None) -> None:
         """`count` is an estimate, but 1 for a photo or a still, which is written as a picture."""
         is_still = count == 1 and (self._source is None or self._source.is_photo)
-        frames = published(frames, self._publisher, self._settings, generator, fps)
-        poses = []
-        for frame in self._as_picture(frames) if is_still else self._as_video(frames, fps):
-            poses.append(Pose.of(frame.time, frame.camera))
-            self._stills.add(frame)
-            self._progress("Panorama", len(poses), count and max(count, len(poses)))
+        with Reels(self._journal, fps) as reels:
+            for frame in published(frames, self._publisher, self._settings, generator, fps):
+                if not is_still:
+                    reels.write(frame)
+                self._stills.add(frame)
+                self._progress("Panorama", frame.index + 1, count and max(count, frame.index + 1))
+            self._journal.commit()
+        frame = self._stills.longest_first()[0].frame
+        if is_still:
+            save_picture(self.folder / "panorama.jpg", frame.image, panoramic=True)
+            save_picture(self.folder / "observed.png", frame.observed)
+        else:
+            reels.join(self.folder, frame.size, self._source)
+        poses = reels.poses or [Pose.of(frame.time, frame.camera)]
         self._progress("Panorama", len(poses), len(poses))
         self._record = Record(
             generator=generator,
             fps=fps,
-            size=(frame.image.shape[1], frame.image.shape[0]),
+            size=frame.size,
             input=self._source.path.name if self._source and self._source.path else None,
             input_size=frame.camera.size,
             prompt=self._settings.prompt,
@@ -88,24 +103,6 @@ class WorldWriter:
             shots=self._stills.shot_starts,
             frames=poses,
         )
-
-    def _as_picture(self, frames: Iterator[Frame]) -> Iterator[Frame]:
-        for frame in frames:
-            save_picture(self.folder / "panorama.jpg", frame.image, panoramic=True)
-            save_picture(self.folder / "observed.png", frame.observed)
-            yield frame
-
-    def _as_video(self, frames: Iterator[Frame], fps: float) -> Iterator[Frame]:
-        first = next(frames)
-        size = first.image.shape[1], first.image.shape[0]
-        with (
-            PanoramaWriter(self.folder / "panorama.mp4", size, fps, sound_from=self._source) as panoramas,
-            MaskWriter(self.folder / "observed.mp4", size, fps) as masks,
-        ):
-            for frame in chain([first], frames):
-                panoramas.write(frame.image, frame.time, frame.changed)
-                masks.write(frame.observed, frame.time)
-                yield frame
 
     def write_scenes(self, survey: Survey) -> None:
         """The skybox and 3D world of each shot, the longest at the top; then the preview and the record."""

@@ -2,73 +2,109 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from itertools import chain
 
-from world360.engine.composite import Compositor
-from world360.engine.frames import Frame
+from world360.engine.composite import Compositor, Exposure
+from world360.engine.frames import Frame, View
 from world360.engine.generators.base import WINDOW_FRAMES, Generator
+from world360.engine.journal import Journal
 from world360.engine.launch import process_count
 from world360.engine.live import live_fills
 from world360.engine.media import Source
-from world360.engine.memory import WalkMemory
+from world360.engine.memory import SphereMemory, WalkMemory, WorldMemory
 from world360.engine.scene.stroll import Stroll
-from world360.engine.scene.survey import survey_still
 from world360.engine.settings import Settings
 from world360.engine.shots import Shot, causal_shots, held, prompt_shots, tracked_shots
-from world360.engine.surroundings import read_surroundings, seeded
-from world360.engine.windows import CAUSAL_FIRST_WINDOW, Scheduler
+from world360.engine.surroundings import read_surroundings
+from world360.engine.windows import CAUSAL_FIRST_WINDOW, Scheduler, WindowState
 from world360.errors import InputError
-from world360.recon.viewpoint import Viewpoint
 from world360.report import Progress, Report
 
 _HELD_FPS = 30.0  # of a photo that a still generator makes a video of
+_QUICK_WINDOWS = 3  # between commits, where a window takes about a second: x264 starts afresh about this often anyway
 
 
-@dataclass(frozen=True)
+@dataclass
+class Position:
+    """How far a run has come, and all that it carries from one window to the next."""
+
+    frames: int = 0  # finished
+    shot: int = -1
+    is_last: bool = False
+    memory: WorldMemory | None = None
+    windows: WindowState = field(default_factory=WindowState)
+    exposure: Exposure = field(default_factory=Exposure)
+    strolls: dict[int, Stroll] = field(default_factory=dict)  # by shot, for those that travel
+
+
 class Pipeline:
-    source: Source | None  # None for a prompt alone
-    generator: Generator
-    settings: Settings
-    report: Report
-    scratch: Path | None = None  # with one, the source is read twice, so early frames gain from what is seen later
-    live: bool = False  # frames do not wait for the generator
-    _strolls: dict[int, Stroll] = field(default_factory=dict)
+    """With a `journal` the source is read twice, so early frames gain from what is seen later; without, once.
 
-    def __post_init__(self) -> None:
-        if self.live and process_count() > 1:
-            raise InputError(
-                "a live source cannot be shared out under torchrun, as each process would see other frames"
-            )
+    With `live`, frames do not wait for the generator. `source` is None for a prompt alone.
+    """
+
+    def __init__(
+        self,
+        source: Source | None,
+        generator: Generator,
+        settings: Settings,
+        report: Report,
+        journal: Journal | None = None,
+        live: bool = False,
+    ) -> None:
+        if live and process_count() > 1:
+            raise InputError("a live source cannot be shared out under torchrun: each process would see other frames")
+        self.source, self.generator, self.settings, self.report = source, generator, settings, report
+        self._journal, self._live = journal, live
+        self._surroundings = read_surroundings(settings, report)
+        self.position: Position = journal.state.setdefault("position", Position()) if journal else Position()
 
     def frames(self, progress: Progress) -> Iterator[Frame]:
-        """Each frame's image is valid until the next is asked for."""
-        for number, shot in enumerate(self._shots(progress)):
-            if self.scratch and self.settings.splats and isinstance(shot.memory, WalkMemory):
-                self._strolls[number] = Stroll(shot.memory, self.scratch)
-            scheduler = Scheduler(self.generator, shot.memory, WINDOW_FRAMES if self.scratch else CAUSAL_FIRST_WINDOW)
-            compositor = Compositor()
-            for view, fill in live_fills(scheduler, shot.views) if self.live else scheduler.fills(shot.views):
-                frame = compositor.draw(view, shot.memory.recall(view.camera.position), fill)
-                if number in self._strolls:
-                    self._strolls[number].add(frame)
-                yield frame
-
-    def survey(self, still: Frame, folder: Path, report: Report) -> list[Viewpoint]:
-        """After `frames`: what the 3D world of this frame's shot is built from."""
-        if still.shot in self._strolls:
-            return self._strolls[still.shot].survey(folder, report)
-        return survey_still(still, folder, report, self.settings)
+        """Each frame's image is valid until the next is asked for. A run that was interrupted carries on."""
+        at = self.position
+        for number, shot in enumerate(() if at.is_last else self._shots(progress)):
+            views = (view for view in shot.views if view.index >= at.frames)
+            if number < at.shot or (first := next(views, None)) is None:
+                continue
+            if number > at.shot or at.memory is None:
+                at.shot, at.windows, at.exposure = number, WindowState(), Exposure()
+                at.memory = self._remember(shot, first)
+            yield from self._draw(chain([first], views), at.memory)
+        at.is_last, at.memory = True, None
 
     def _shots(self, progress: Progress) -> Iterable[Shot]:
-        surroundings = read_surroundings(self.settings, self.report)
         shots: Iterable[Shot]
         if self.source is None:
             shots = prompt_shots(self.settings)
-        elif self.scratch:
-            shots = tracked_shots(self.source, self.settings, self.report, progress, self.scratch)
+        elif self._journal:
+            shots = tracked_shots(self.source, self.settings, self.report, progress, self._journal)
         else:
             shots = causal_shots(self.source, self.settings, self.report)
-        return seeded(shots if self._video else held(shots, self.settings.frames or 1, self.fps), surroundings)
+        return shots if self._video else held(shots, self.settings.frames or 1, self.fps)
+
+    def _remember(self, shot: Shot, first: View) -> WorldMemory:
+        memory = shot.remember()
+        if self._surroundings is not None and first.shot == 0:  # later shots are other places
+            memory.imagine(self._surroundings, first.camera.position)
+        if self._journal and self.settings.splats and isinstance(memory, WalkMemory):
+            self.position.strolls[first.shot] = Stroll(memory, self._journal.folder)
+        return memory
+
+    def _draw(self, views: Iterable[View], memory: WorldMemory) -> Iterator[Frame]:
+        at, first_window = self.position, WINDOW_FRAMES if self._journal else CAUSAL_FIRST_WINDOW
+        scheduler = Scheduler(self.generator, memory, first_window, at.windows, self._commit)
+        compositor = Compositor(at.exposure)
+        for view, fill in live_fills(scheduler, views) if self._live else scheduler.fills(views):
+            frame = compositor.draw(view, memory.recall(view.camera.position), fill)
+            if view.shot in at.strolls:
+                at.strolls[view.shot].add(frame)
+            at.frames = view.index + 1
+            yield frame
+
+    def _commit(self) -> None:
+        is_quick = not self.generator.fps and isinstance(self.position.memory, SphereMemory)
+        if self._journal and not (is_quick and self.position.frames // WINDOW_FRAMES % _QUICK_WINDOWS):
+            self._journal.commit()
 
     @property
     def fps(self) -> float:

@@ -2,9 +2,9 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby, islice
 from operator import attrgetter
 from pathlib import Path
@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from world360.engine.frames import View
+from world360.engine.journal import Journal
 from world360.engine.keyframes import Spooled, pan_keyframes, walk_keyframes
 from world360.engine.media import Source, SourceFrame
 from world360.engine.memory import SphereMemory, WalkMemory, WorldMemory
@@ -33,30 +34,46 @@ class Shot:
     """The frames between two cuts."""
 
     views: Iterable[View]
-    memory: WorldMemory
+    remember: Callable[[], WorldMemory]  # makes a memory of all that is known before the first view is drawn
+
+
+@dataclass(frozen=True)
+class Track:
+    """What the first reading of a source finds."""
+
+    cameras: list[Camera]
+    cuts: list[int]
+    spools: dict[int, list[Spooled]]  # by shot
+    report: Report
 
 
 def tracked_shots(
-    source: Source, settings: Settings, report: Report, progress: Progress, scratch: Path
+    source: Source, settings: Settings, report: Report, progress: Progress, journal: Journal
 ) -> Iterator[Shot]:
-    """Read the source twice: to track it and spool its keyframes into `scratch`, then to draw it."""
-    tracker = Tracker(source.size, settings.fov, source.exif_fov_x, settings.camera_height)
-    spool = _track(source, settings, tracker, scratch, progress)
-    cameras, cuts = tracker.solve(report), tracker.cuts
+    """Read the source twice: to track it and spool its keyframes, then to draw it."""
+    track = journal.once("track", partial(_track, source, settings, progress, journal.folder))
+    report.take(track.report)
+    views = (
+        _view(frame, camera, settings, bisect_right(track.cuts, frame.index))
+        for camera, frame in zip(track.cameras, source.frames(), strict=False)
+    )
+    for shot, group in groupby(ahead(views), attrgetter("shot")):
+        yield Shot(group, partial(_remembered, track.spools[shot], settings, progress, journal.folder))
+
+
+def _track(source: Source, settings: Settings, progress: Progress, scratch: Path) -> Track:
+    tracker, report = Tracker(source.size, settings.fov, source.exif_fov_x, settings.camera_height), Report()
+    spool = _spool(source, settings, tracker, scratch, progress)
+    cameras, cuts = list(tracker.solve(report)), tracker.cuts
     progress("Tracking", len(cameras), len(cameras))
-    spooled = {
+    spools = {
         shot: [Spooled(scratch / f"{i}.npy", cameras[i], tracker.landmarks(i), spool[i]) for i in indices]
         for shot, indices in groupby(spool, lambda index: bisect_right(cuts, index))
     }
-    views = (
-        _view(frame, camera, settings, bisect_right(cuts, frame.index))
-        for camera, frame in zip(cameras, source.frames(), strict=False)
-    )
-    for shot, group in groupby(ahead(views), attrgetter("shot")):
-        yield Shot(group, remembered(spooled[shot], settings, progress, scratch))
+    return Track(cameras, cuts, spools, report)
 
 
-def remembered(spool: list[Spooled], settings: Settings, progress: Progress, scratch: Path) -> WorldMemory:
+def _remembered(spool: list[Spooled], settings: Settings, progress: Progress, scratch: Path) -> WorldMemory:
     memory: WorldMemory
     if any(len(frame.landmarks) for frame in spool):
         memory = WalkMemory(settings.size, scratch, settings.camera_height or CAMERA_HEIGHT)
@@ -70,7 +87,7 @@ def remembered(spool: list[Spooled], settings: Settings, progress: Progress, scr
     return memory
 
 
-def _track(source: Source, settings: Settings, tracker: Tracker, scratch: Path, progress: Progress) -> dict[int, bool]:
+def _spool(source: Source, settings: Settings, tracker: Tracker, scratch: Path, progress: Progress) -> dict[int, bool]:
     """Returns the frames that were spooled, and whether each is a keyframe."""
     size = _useful_size(source.size, settings.fov or _WIDEST_LIKELY_LENS, settings.width)
     total = min(filter(None, (source.frame_count, settings.frames)), default=None)
@@ -102,7 +119,7 @@ def causal_shots(source: Source, settings: Settings, report: Report) -> Iterator
             shot += is_cut
             yield replace(_view(frame, camera, settings, shot), is_new=is_keyframe or is_cut)
 
-    return (Shot(group, SphereMemory(settings.size)) for _, group in groupby(views(), attrgetter("shot")))
+    return (Shot(group, partial(SphereMemory, settings.size)) for _, group in groupby(views(), attrgetter("shot")))
 
 
 def held(shots: Iterable[Shot], count: int, fps: float) -> Iterator[Shot]:
@@ -110,11 +127,11 @@ def held(shots: Iterable[Shot], count: int, fps: float) -> Iterator[Shot]:
     for shot in shots:
         still = next(iter(shot.views))
         views = (replace(still, index=i, time=i / fps, is_new=still.is_new and i == 0) for i in range(count))
-        yield Shot(views, shot.memory)
+        yield Shot(views, shot.remember)
 
 
 def prompt_shots(settings: Settings) -> list[Shot]:
-    return [Shot([View(0, 0.0, None, Camera(*settings.size))], SphereMemory(settings.size))]
+    return [Shot([View(0, 0.0, None, Camera(*settings.size))], partial(SphereMemory, settings.size))]
 
 
 def _view(frame: SourceFrame, camera: Camera, settings: Settings, shot: int) -> View:

@@ -1,12 +1,9 @@
 """`--surroundings`: the user's own panorama, in place of the first invention."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 
 from world360.engine.media import read_picture
 from world360.engine.settings import Settings
-from world360.engine.shots import Shot
 from world360.errors import InputError
 from world360.native.arrays import Image
 from world360.native.remap import resize_erp
@@ -25,14 +22,3 @@ def read_surroundings(settings: Settings, report: Report) -> Image | None:
         )
     report.findings["start"] = Finding("option", False, f"the unseen surroundings start from {path.name}")
     return resize_erp(image, settings.size)
-
-
-def seeded(shots: Iterable[Shot], surroundings: Image | None) -> Iterator[Shot]:
-    """The panorama stands round the first frame, in the world's axes. Later shots are other places."""
-    for shot in shots:
-        if surroundings is not None:
-            views = iter(shot.views)
-            first = next(views)
-            shot.memory.imagine(surroundings, first.camera.position)
-            shot, surroundings = Shot(chain([first], views), shot.memory), None
-        yield shot

@@ -1,7 +1,7 @@
 """Sliding windows: what a generator is asked for, and when."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
@@ -44,10 +44,18 @@ class WindowState:
 class Scheduler:
     """Takes one shot through one generator, window by window."""
 
-    def __init__(self, generator: Generator, memory: WorldMemory, first_window: int = WINDOW_FRAMES) -> None:
+    def __init__(
+        self,
+        generator: Generator,
+        memory: WorldMemory,
+        first_window: int = WINDOW_FRAMES,
+        state: WindowState | None = None,
+        between_windows: Callable[[], None] = lambda: None,
+    ) -> None:
         self.generator = generator
         self.memory = memory
-        self.state = WindowState()
+        self.state = state or WindowState()
+        self._between_windows = between_windows
         self._first_window = first_window
         self._resized: tuple[Recall, Recall] | None = None
 
@@ -68,6 +76,8 @@ class Scheduler:
                 (result,) = self.generate([Sample(view.time, there)], [self.recall(there)])
                 self.keep(result)
             yield view, None
+            if (view.index + 1) % WINDOW_FRAMES == 0:
+                self._between_windows()
 
     def _moving_fills(self, views: Iterable[View]) -> Iterator[Filled]:
         waiting: deque[View] = deque()
@@ -79,6 +89,7 @@ class Scheduler:
             if len(samples) == self.room:
                 yield from self._run_window(samples, waiting)
                 samples = []
+                self._between_windows()
         if waiting:
             if waiting[-1].time > self.state.last_tick:  # the last frames need a sample after them
                 samples.append(Sample(waiting[-1].time, waiting[-1]))

@@ -86,17 +86,21 @@ class Mp4Writer:
         stack.push(lambda failure, *_: self._abandon(partial) if failure else None)
         if self._SPHERICAL:
             self._container.metadata.update(spherical.PADDING)
-        self._track = self._container.add_stream("libx264", self._fps, self._X264, time_base=self._tick)
-        codec = self._track.codec_context
+        self._track = self._add_track()
+        source = self._sound_from
+        if source and source.path and source.sound_start is not None:
+            self._sound = stack.enter_context(closing(SoundTrack(source.path, source.sound_start, self._container)))
+        self._container.start_encoding()
+
+    def _add_track(self) -> av.VideoStream:
+        track = self._container.add_stream("libx264", self._fps, self._X264, time_base=self._tick)
+        codec = track.codec_context
         codec.width, codec.height = self.size
         codec.thread_type = "FRAME"  # PyAV's default, slices, is slower and makes larger files
         for tagged in (codec, self._picture):
             tagged.colorspace, tagged.color_range = _BT709_MATRIX, ColorRange.MPEG
             tagged.color_primaries, tagged.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
-        source = self._sound_from
-        if source and source.path and source.sound_start is not None:
-            self._sound = stack.enter_context(closing(SoundTrack(source.path, source.sound_start, self._container)))
-        self._container.start_encoding()
+        return track
 
     def _abandon(self, partial: Path) -> None:
         with suppress(OSError):  # closing would first copy the whole file, to put its index in front
@@ -104,9 +108,12 @@ class Mp4Writer:
         with suppress(av.FFmpegError):  # the failure that led here is the one to report
             self._container.close()
 
-    def _finish(self) -> None:
+    def _flush(self) -> None:
         for packet in self._track.encode(None):
             self._mux(packet)
+
+    def _finish(self) -> None:
+        self._flush()
         if self._sound:
             self._sound.write_until(float(self._last_stamp * self._tick + 1 / self._fps), last=True)
         self._container.close()

@@ -6,6 +6,8 @@ from tempfile import mkdtemp
 
 import numpy as np
 
+from world360.files import replacing
+
 Arrays = dict[str, np.ndarray]
 
 
@@ -31,9 +33,17 @@ class Shelf:
     def _use(self, key: int, arrays: Arrays) -> Arrays:
         self._recent[key] = arrays
         self._recent.move_to_end(key)
-        if len(self._recent) > self._in_ram:
-            oldest, its_arrays = self._recent.popitem(last=False)
-            if oldest in self._unsaved:
-                np.savez(self._folder / f"{oldest}.npz", allow_pickle=False, **its_arrays)
-                self._unsaved.remove(oldest)
+        self._keep_in_ram(self._in_ram)
         return arrays
+
+    def _keep_in_ram(self, count: int) -> None:
+        while len(self._recent) > count:
+            key, arrays = self._recent.popitem(last=False)
+            if key in self._unsaved:
+                with replacing(self._folder / f"{key}.npz") as partial:
+                    np.savez(partial, allow_pickle=False, **arrays)
+                self._unsaved.remove(key)
+
+    def __getstate__(self) -> dict[str, object]:
+        self._keep_in_ram(0)
+        return vars(self)

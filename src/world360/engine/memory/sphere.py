@@ -1,7 +1,6 @@
 """The memory of a camera that stays in one place: a panorama at infinite depth."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from world360.engine.memory.base import UNKNOWN_GREY, Recall
 from world360.engine.memory.exposure import matched
 from world360.engine.memory.projection import Projection
-from world360.files import replacing
 from world360.native.arrays import Floats, Image, Size
 from world360.native.blend import lay_over
 from world360.recon.viewpoint import Viewpoint
@@ -57,14 +55,5 @@ class SphereMemory:
                 self._recalled = Recall(Recall(self._seen, inset, None).over(self._invented), inset, None)
         return self._recalled
 
-    def save(self, path: Path) -> None:
-        arrays = {name: getattr(self, name) for name in ("_seen", "_inset", "_invented")}
-        with replacing(path) as partial, partial.open("wb") as file:
-            np.savez(file, **{name: array for name, array in arrays.items() if array is not None})
-
-    @classmethod
-    def load(cls, path: Path) -> "SphereMemory":
-        with np.load(path) as arrays:
-            memory = cls(arrays["_inset"].shape[::-1])
-            vars(memory).update(arrays)
-        return memory
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_recalled": None}

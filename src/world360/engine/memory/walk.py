@@ -99,6 +99,9 @@ class WalkMemory:
             self._recalled = position, self._between_stations(position)
         return self._recalled[1]
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_recalled": None}
+
     def _between_stations(self, position: Floats) -> Recall:
         near = [(self._station(index), share) for index, share in self._near(position)]
         station = near[0][0]

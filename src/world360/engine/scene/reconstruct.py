@@ -29,12 +29,14 @@ def reconstruct_world(
     *,
     fps: float | None = None,
     progress: Progress | None = None,
+    download: bool = True,
     **options: Any,
 ) -> World:
     """Make a level, steady panorama, splats and a mesh of a 360° video or photo, or of a finished world.
 
     `options` are the fields of `Settings`; `width` is the input's own unless given. `fps` is the rate of frames that
-    bring none. With no `output`, the files last as long as the World does.
+    bring none. Footage with no parallax needs a depth model, which is fetched if `download` allows. With no `output`,
+    the files last as long as the World does.
     """
     settings, report, progress = Settings(**options), Report(), progress or no_progress
     footage = _open(source, settings, fps)
@@ -54,8 +56,9 @@ def reconstruct_world(
     ):
         if not opened.rereadable:
             footage = replace(footage, source=spooled(opened, footage.limit, Path(spool) / "input.mp4"))
-        walk = Walk(footage, settings, progress)
+        walk = Walk(footage, settings, progress, download)
         walk.describe(report)
+        writer.begin()
         writer.write_frames(ahead(walk.frames(settings.size)), generator, float(opened.fps), walk.count)
         writer.write_scenes(walk.survey)
     return writer.world

@@ -7,7 +7,8 @@ import numpy as np
 from world360.engine.frames import Frame
 from world360.engine.memory.shelf import Shelf
 from world360.engine.memory.walk import WalkMemory, station_spacing
-from world360.engine.scene.survey import add_colmap, weight_of
+from world360.engine.scene.survey import add_colmap, survey_still, weight_of
+from world360.engine.settings import Settings
 from world360.native.camera import Camera
 from world360.native.remap import resize_erp
 from world360.recon.rig_level import spaced
@@ -21,7 +22,11 @@ class Stroll:
     """Watches one shot's frames go by, and shelves one at each step along the path."""
 
     def __init__(self, memory: WalkMemory, folder: Path) -> None:
-        self._memory, self._shelf = memory, Shelf(folder, 1)
+        self._shelf, self._pictures = Shelf(folder, 0), Shelf(folder, 0)
+        self._keyframe_count, self._cameras = memory.keyframe_count, []
+        for index, picture in enumerate(map(memory.picture, spaced(memory.keyframe_count, _MOST_KEYFRAMES))):
+            self._pictures[index] = {"image": picture.image}
+            self._cameras.append(picture.camera)
         self._positions: list[np.ndarray] = []
         self._spacing = 0.0
 
@@ -48,7 +53,15 @@ class Stroll:
             with np.errstate(divide="ignore"):
                 viewpoints.append(Viewpoint(camera, kept["image"], 1 / kept["nearness"], kept["weight"]))
         add_colmap(folder, viewpoints, report)
-        count = self._memory.keyframe_count
-        detail = f"from the parallax of {count} keyframes where seen, and guessed elsewhere"
+        detail = f"from the parallax of {self._keyframe_count} keyframes where seen, and guessed elsewhere"
         report.findings["depth"] = Finding("stereo", True, detail)
-        return viewpoints + [self._memory.picture(index) for index in spaced(count, _MOST_KEYFRAMES)]
+        return viewpoints + [Viewpoint(camera, self._pictures[i]["image"]) for i, camera in enumerate(self._cameras)]
+
+
+def survey_shot(
+    still: Frame, folder: Path, report: Report, strolls: dict[int, Stroll], settings: Settings
+) -> list[Viewpoint]:
+    """What the 3D world of this frame's shot is built from: the whole walk, or else the frame alone."""
+    if still.shot in strolls:
+        return strolls[still.shot].survey(folder, report)
+    return survey_still(still, folder, report, settings)

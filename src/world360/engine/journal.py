@@ -1,0 +1,124 @@
+"""What an interrupted run leaves, so that the same command can carry on."""
+
+import hashlib
+import io
+import logging
+import pickle
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+from world360.engine.folder import JOURNAL_SUFFIX
+from world360.engine.settings import Settings
+from world360.files import replacing
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# The only things that an entry may name: arrays, containers, and classes that just hold data.
+_ALLOWED = {
+    "numpy": {"dtype", "ndarray"},
+    "numpy._core.multiarray": {"_reconstruct", "scalar"},
+    "numpy._core.numeric": {"_frombuffer"},
+    "collections": {"OrderedDict"},
+    "world360.report": {"Finding", "Report"},
+    "world360.native.camera": {"Camera"},
+    "world360.native.region": {"Region"},
+    "world360.engine.composite": {"Exposure"},
+    "world360.engine.frames": {"Frame", "View"},
+    "world360.engine.keyframes": {"Spooled"},
+    "world360.engine.memory.shelf": {"Shelf"},
+    "world360.engine.memory.sphere": {"SphereMemory"},
+    "world360.engine.memory.walk": {"WalkMemory"},
+    "world360.engine.pipeline": {"Position"},
+    "world360.engine.record": {"Pose"},
+    "world360.engine.scene.stroll": {"Stroll"},
+    "world360.engine.shots": {"Track"},
+    "world360.engine.stills": {"Still", "StillPicker"},
+    "world360.engine.windows": {"Sample", "WindowState"},
+}
+
+
+def job_identity(source: Path | None, settings: Settings, other: object) -> str:
+    """Differs whenever the world would: with the input, a file that a setting names, a setting, or the version."""
+    named = [source, *map(Path, filter(None, (settings.model, settings.cameras, settings.surroundings)))]
+    files = [file for path in named if path for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    settings = replace(settings, generator="auto", publish=None, keys=None, insecure=False, overwrite=False)
+    return hashlib.sha256(repr((stamps, settings, other, version("world360"))).encode()).hexdigest()
+
+
+class Journal:
+    """A run's working folder. Stages keep what they carry in `state`, which `commit` saves at window boundaries."""
+
+    def __init__(self, folder: Path, job: str | None) -> None:
+        """What `folder` holds of the same `job` is taken up. With no job, nothing is saved."""
+        self.folder, self._job = folder, job
+        self.before_commit: list[Callable[[], object]] = []
+        self.state: dict[str, Any] = {}
+        try:
+            is_same = job is not None and self.load("job") == job
+            self.state = (is_same and self.load("state")) or {}
+        except (pickle.UnpicklingError, EOFError, AttributeError):
+            is_same = False
+        if is_same:
+            logger.info("Carrying on from where this command was interrupted")
+        elif folder.exists():
+            logger.info("Starting afresh: the interrupted run had another input or other settings")
+            shutil.rmtree(folder)
+        folder.mkdir(exist_ok=True)
+
+    def commit(self) -> None:
+        for settle in self.before_commit:
+            settle()
+        self.save("state", self.state)
+
+    def once(self, name: str, make: Callable[[], T]) -> T:
+        """What `make` returns, or returned before the interruption."""
+        if (value := self.load(name)) is None:
+            self.save(name, value := make())
+        return value
+
+    def save(self, name: str, value: Any) -> None:
+        for entry, content in (("job", self._job), (name, value)) if self._job else ():
+            with replacing(self.folder / (entry + JOURNAL_SUFFIX)) as partial, partial.open("wb") as file:
+                _Pickler(file, self.folder).dump(content)
+
+    def load(self, name: str) -> Any:
+        """None if there is no such entry."""
+        path = self.folder / (name + JOURNAL_SUFFIX)
+        if not path.exists():
+            return None
+        with path.open("rb") as file:
+            return _Unpickler(file, self.folder).load()
+
+
+class _Pickler(pickle.Pickler):
+    """Paths are kept relative to the working folder, so that it may move."""
+
+    def __init__(self, file: io.BufferedWriter, folder: Path) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._folder = folder
+
+    def persistent_id(self, value: Any) -> str | None:
+        return value.relative_to(self._folder).as_posix() if isinstance(value, Path) else None
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BufferedReader, folder: Path) -> None:
+        super().__init__(file)
+        self._folder = folder
+
+    def persistent_load(self, name: str) -> Path:
+        if not (self._folder / name).resolve().is_relative_to(self._folder.resolve()):
+            raise pickle.UnpicklingError(f"{name} lies outside the working folder")
+        return self._folder / name
+
+    def find_class(self, module: str, name: str) -> Any:
+        if name not in _ALLOWED.get(module, ()):
+            raise pickle.UnpicklingError(f"{module}.{name} has no place in a journal")
+        return super().find_class(module, name)
