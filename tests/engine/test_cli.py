@@ -1,10 +1,13 @@
 import subprocess
 import sys
 from dataclasses import fields
+from pathlib import Path
 
 import pytest
 
+from tests.scenes import film, pan, panorama
 from world360 import engine
+from world360.engine.batch import folder_names
 from world360.engine.cli import main
 
 
@@ -41,3 +44,22 @@ def test_the_demo_makes_a_world_once(tmp_path, capfd):
     assert main(command) == 2
     (line,) = capfd.readouterr().err.splitlines()
     assert "--overwrite" in line
+
+
+def test_many_inputs_carry_on_past_a_bad_one_and_are_shared_out(tmp_path, capfd, monkeypatch):
+    frames, _ = pan(panorama(), 2, (160, 120), 70, sweep=1)
+    clips = [film(tmp_path / f"{name}.mp4", frames) for name in "abcd"]
+    clips[0].write_text("not a video")
+    command = ["generate", *map(str, clips), "-o", str(tmp_path / "out"), "--width", "64", "--no-splats"]
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank, status, made in (("0", 2, "c"), ("1", 0, "bcd"), ("1", 0, "bcd")):
+        monkeypatch.setenv("RANK", rank)
+        assert main(command) == status
+        assert "".join(sorted(path.parent.name for path in tmp_path.glob("out/*/world.json"))) == made
+    said = capfd.readouterr().err
+    assert "1 of 2 inputs failed: a.mp4" in said and said.count("skipped") == 2
+
+
+def test_inputs_of_one_name_get_folders_of_their_own():
+    names = folder_names(list(map(Path, ["x/a.mp4", "y/A.mov", "a-2.mp4", "a.jpg", "...mp4"])))
+    assert names[0] == "a" and len({name.casefold() for name in names}) == 5 and all(name.strip(".") for name in names)

@@ -25,7 +25,7 @@ _notices = _console(stderr=True)
 
 class _NoticeHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _notices.print(record.getMessage(), soft_wrap=True)  # above the bars, not through them
+        _notices.print(self.format(record), soft_wrap=True)  # above the bars, not through them
 
 
 @contextmanager

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from world360.engine.commands import generate
-from world360.engine.options import add_settings
+from world360.engine.commands.generate import make_world
+from world360.engine.options import add_settings, options_from, settings_from
 
 _FRAMES, _SIZE, _FPS = 81, (1280, 720), 30
 
@@ -21,13 +21,13 @@ def run(arguments: Namespace) -> None:
     from world360.engine.folder import check_free
     from world360.engine.media import VideoWriter
 
-    check_free(Path(arguments.output), arguments.overwrite)
+    check_free(Path(arguments.output), settings_from(arguments).overwrite)
     count = arguments.frames or _FRAMES
     with TemporaryDirectory(prefix="world360-") as folder:
-        arguments.input = Path(folder) / "demo.mp4"
-        with progress_bars() as progress, VideoWriter(arguments.input, _SIZE, _FPS) as video:
+        clip = Path(folder) / "demo.mp4"
+        with progress_bars() as progress, VideoWriter(clip, _SIZE, _FPS) as video:
             progress("Filming", 0, count)
             for index, image in enumerate(demo_frames(count, _SIZE)):
                 video.write(image, index / _FPS)
                 progress("Filming", index + 1, count)
-        generate.run(arguments)
+        make_world(clip, Path(arguments.output), options_from(arguments))
