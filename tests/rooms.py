@@ -13,9 +13,11 @@ from functools import cache
 
 import cv2
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from world360.native.camera import PANORAMIC, Camera, rotation_from_angles
 from world360.native.parallel import inline, kernel, run_parallel
+from world360.recon.rig import moved
 
 EYE_HEIGHT = 1.6
 TEXELS = 512
@@ -60,6 +62,24 @@ def walk(seed=0, frames=24, size=(512, 256), fov_x=PANORAMIC, length=3.0, turn=2
         position = length * np.array([sway, bob, t - 0.5])
         cameras.append(Camera(*size, fov_x, rotation_from_angles(yaw, pitch, roll), position))
     return cameras
+
+
+def world_from_room(cameras, truth):
+    """The similarity that takes the true cameras onto those found, as a function of a camera."""
+    turn = Rotation.from_matrix([a.rotation @ b.rotation.T for a, b in zip(cameras, truth, strict=True)])
+    turn = turn.mean().as_matrix()
+    found, true = np.array([c.position for c in cameras]), np.array([c.position for c in truth]) @ turn.T
+    scale = math.sqrt(found.var(axis=0).sum() / true.var(axis=0).sum())
+    shift = found.mean(axis=0) - scale * true.mean(axis=0)
+    return lambda camera: moved(camera, turn, shift, scale)
+
+
+def path_error(cameras, truth):
+    """The root-mean-square miss of the positions, in any axes and scale, as a share of the path's length."""
+    found, true = (np.array([camera.position for camera in path]) for path in (cameras, truth))
+    found, true = found - found.mean(axis=0), true - true.mean(axis=0)
+    miss = Rotation.align_vectors(true, found)[0].apply(found) * np.linalg.norm(true) / np.linalg.norm(found) - true
+    return np.linalg.norm(miss) / math.sqrt(len(true)) / np.linalg.norm(np.diff(true, axis=0), axis=1).sum()
 
 
 @cache

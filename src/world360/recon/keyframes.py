@@ -12,11 +12,13 @@ from world360.native.arrays import Floats, Image, Ints, Mask
 from world360.native.camera import Camera, rotation_from_angles
 from world360.native.remap import rotate_erp
 from world360.recon.rig import Sighting
+from world360.recon.rotations import unit
 from world360.recon.tracks import find_corners, follow
 
 _TRACKS = 1600  # at a width of 2048
 _FEWEST_TRACKS = 24
 _TRACKS_BETWEEN_KEYFRAMES = 200
+_LEAST_LIKENESS = 0.7  # of a track's patches in two frames; a chance match also survives the round trip
 _PARALLAX = math.radians(1.5)  # that a third of the tracks must show
 _HIGHEST_LATITUDE = 68.0  # degrees; the poles are too stretched to track, and one holds the tripod
 _FLOW_WIDTH, _KEPT_WIDTH = 512, 1024
@@ -116,6 +118,7 @@ class _Tracker:
         starts = last.points + np.array([margin, 0])
         ends, kept = follow(_wrapped(last.steadied, margin), _wrapped(steadied, margin), starts, starts + steps, 1)
         ends[:, 0] = (ends[:, 0] - margin) % sphere.width
+        kept &= _likeness(last.steadied, last.points, steadied, ends) > _LEAST_LIKENESS
         kept &= np.abs(ends[:, 1] / sphere.height - 0.5) < _HIGHEST_LATITUDE / 180
         return _Tracked(steadied, rotation, last.ids[kept], ends[kept])
 
@@ -162,6 +165,17 @@ def _evened(grey: Image) -> Image:
     """Divided by the brightness around, so that a change of exposure is not taken for motion."""
     around = cv2.blur(_wrapped(_shrunk(grey, 64), 2), (5, 5))[:, 2:-2]
     return cv2.divide(grey, cv2.resize(cv2.add(around, 12), grey.shape[::-1]), scale=110)
+
+
+def _likeness(before: Image, starts: Floats, after: Image, ends: Floats) -> Floats:
+    """The correlation of the patches around each pair of points."""
+    offsets = np.mgrid[-6:7:2, -6:7:2].reshape(2, -1).T - 0.5
+    patches = []
+    for grey, points in ((before, starts), (after, ends)):
+        places = (points[:, None] + offsets).astype(np.float32)
+        patch = cv2.remap(grey, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP).astype(np.float32)
+        patches.append(unit(patch - patch.mean(axis=1, keepdims=True)))
+    return (patches[0] * patches[1]).sum(axis=1)
 
 
 def _likely_rotations(last: _Tracked, grey: Image) -> Iterator[Floats]:

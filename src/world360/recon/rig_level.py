@@ -19,7 +19,7 @@ from world360.report import no_progress
 _VIEW = Camera(320, 320, 90)
 _SEGMENTS = 40  # in each view
 _CAMERA_TILT, _PATH_SLOPE = math.radians(15), math.radians(5)
-_LEAST_SUPPORT, _MOST_DOUBT = 15.0, math.radians(1.0)
+_MOST_DOUBT = math.radians(1.0)
 _GROUND_SIZE = (512, 256)
 
 
@@ -45,11 +45,11 @@ def find_level(greys: Sequence[Image], cameras: Sequence[Camera]) -> tuple[Float
     if steps.any():
         levels.append(Level(unit(steps), _PATH_SLOPE))
 
-    if sum(len(sight.segments) for sight in sights) > _LEAST_SUPPORT:
+    if sum(len(sight.segments) for sight in sights) >= _SEGMENTS:
         # The search is wide in the middle view's pitch and narrow in its roll, so two views take turns there.
         tries = [find_upright(order, levels, _VIEW.focal) for order in (sights, sights[1:] + sights[:1])]
-        upright = max(tries, key=lambda found: found.support + 50 * abs(found.down @ held))
-        if upright.support > _LEAST_SUPPORT and upright.sigma < _MOST_DOUBT:
+        upright = max(tries, key=lambda found: found.order + abs(found.down @ held))
+        if upright.is_built and upright.sigma < _MOST_DOUBT:
             down = upright.down * np.sign(upright.down @ held)
             is_level = np.linalg.norm(down - held) < 2.5 * upright.sigma and np.ptp(rotations[:, :, 1], 0).max() < 0.01
             return levelling(held if is_level else down), True  # a camera that levels itself does it better

@@ -11,7 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("input", metavar="PANORAMA", help="a 360° video or photo, a folder of frames, or a world")
     parser.add_argument("-o", "--output", required=True, metavar="DIR", help="a new or empty folder")
     parser.add_argument("--width", type=int, default=SUPPRESS, metavar="PIXELS", help="default: the input's")
-    add_settings(parser, "start", "end", "splats", "max_splats", "camera_height")
+    add_settings(parser, "start", "end", "splats", "preset", "max_splats", "camera_height")
     add_settings(parser, "publish", "keys", "insecure", "overwrite")
 
 

@@ -9,13 +9,13 @@ import cv2
 import numpy as np
 
 from world360.engine.frames import Frame
+from world360.engine.scene.prior import layout_depth
 from world360.engine.settings import Settings
 from world360.native.arrays import Floats, Image, Mask
 from world360.native.camera import Camera
 from world360.recon import mono
 from world360.recon.colmap import write_colmap
 from world360.recon.colmap_worker import ColmapError
-from world360.recon.layout import read_layout
 from world360.recon.rig import Structure
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Finding, Report
@@ -35,9 +35,7 @@ def single_viewpoint(
         depth *= height / mono.drop_to_ground([depth])
         report.findings["depth"] = Finding("monocular", False, f"guessed from one viewpoint by {mono.MODEL}")
     else:
-        layout = read_layout(panorama, height)
-        depth, top = layout.depth, "a ceiling" if layout.indoors else "a far sky"
-        report.findings["depth"] = Finding("layout_prior", False, f"flat ground, upright surroundings and {top}")
+        depth = layout_depth(panorama, height, report)
     report.findings["scale"] = scale_finding(settings)
     return [Viewpoint(Camera(*panorama.shape[1::-1]), panorama, depth, weight_of(observed))]
 

@@ -34,10 +34,10 @@ _DEPTH_SPACING = 0.15  # of the distance to the nearest quarter of the scene
 class Walk:
     """Reads the footage once to find its path, and again for each of `frames` and `survey`."""
 
-    def __init__(self, footage: Footage, settings: Settings, progress: Progress) -> None:
+    def __init__(self, footage: Footage, settings: Settings, progress: Progress, download: bool = False) -> None:
         self._footage, self._settings, self._progress = footage, settings, progress
         self.shots: list[Shot] = []
-        self._tracked = 0
+        self._tracked, self._download = 0, download
         for shot in self._trace():
             self.shots.append(shot)
             with_pieces = sorted((shot for shot in self.shots if shot.piece), key=lambda shot: -len(shot.cameras))
@@ -117,7 +117,8 @@ class Walk:
         """What the shot of `still` is built from. Its COLMAP model is written into `folder`."""
         shot, start = self.shots[still.shot], self._starts[still.shot]
         if shot.piece is None or shot.rider is None:
-            return survey_still(still, folder, report, self._settings, download=True)
+            download, self._download = self._download, False  # one try is enough for all the shots
+            return survey_still(still, folder, report, self._settings, download)
         first, last = start + shot.piece.frames[0], start + shot.piece.frames[-1]
         if last + 1 - first < shot.registered:
             warn(report, f"The 3D world covers frames {first} to {last}; --start and --end choose another part.")

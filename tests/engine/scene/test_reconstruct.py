@@ -1,0 +1,117 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import trimesh
+
+from tests.rooms import EYE_HEIGHT, make_room, path_error, walk
+from tests.scenes import film, psnr
+from tests.splat_reference import Viewer
+from world360 import engine
+from world360.engine.cli import main
+from world360.engine.media import open_source, save_picture
+from world360.errors import InputError
+from world360.native.camera import Camera, rotation_from_angles
+from world360.recon.colmap_worker import ColmapError, call_in_worker
+
+ROOM = 3
+TRUTH = walk(ROOM, 10, length=2, shake=8)
+QUICK = {"download": False, "preset": "draft", "max_splats": 12_000}
+
+
+def pictures(cameras, seed=ROOM):
+    return [make_room(seed).render(camera)[0] for camera in cameras]
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("walk")
+    return engine.reconstruct_world(film(folder / "walk.mp4", pictures(TRUTH)), folder / "world", **QUICK)
+
+
+def test_a_walk_gives_every_file_and_a_pose_for_every_frame(world):
+    names = "panorama.mp4 observed.mp4 skybox.png splats.ply splats.spz mesh.glb colmap preview.jpg world.json"
+    assert sorted(path.name for path in world.folder.iterdir()) == sorted(names.split())
+    record = json.loads((world.folder / "world.json").read_text())
+    assert [frame["fov_x"] for frame in record["frames"]] == [360] * 10
+    assert record["measured"]["depth"]["source"] == "stereo" and "scale" in record["assumed"]
+    assert record["size"] == [512, 256] and not record["notes"]
+    assert path_error(world.cameras, TRUTH) < 0.001
+
+
+def test_the_panorama_is_level_and_steady(world):
+    for frame, true in zip(world.frames(), TRUTH, strict=True):
+        assert psnr(frame.image, *pictures([replace(true, rotation=np.eye(3))])) > 26
+        assert frame.observed.all()
+
+
+def test_splats_and_mesh_stand_where_the_room_is(world):
+    aside = Camera(128, 128, 90, rotation_from_angles(40, -15), TRUTH[5].position + np.array([0.3, 0, 0]))
+    picture, _ = Viewer((world.folder / "splats.ply").read_bytes()).draw(
+        replace(aside, position=aside.position - TRUTH[0].position)
+    )
+    assert psnr(picture, *pictures([aside])) > 23
+    heights = trimesh.load(world.folder / "mesh.glb", force="mesh").vertices[:, 1]  # glTF's y is up
+    assert np.percentile(heights, 5) == pytest.approx(-EYE_HEIGHT, abs=0.15)
+
+
+def test_the_colmap_model_holds_the_tracks_of_upright_faces(world):
+    images = call_in_worker("tests.recon.test_colmap:read_back", world.folder / "colmap")
+    assert len(images) == len(list((world.folder / "colmap" / "images").iterdir())) >= 6 * 8
+    for name, _, lens, camera_from_world, keypoints, points, _ in images:
+        if name.endswith("front.jpg"):
+            projected = (points @ camera_from_world[:, :3].T + camera_from_world[:, 3]) @ lens.T
+            assert np.allclose(camera_from_world[:, :3], np.eye(3))
+            assert np.median(np.abs(projected[:, :2] / projected[:, 2:] - keypoints)) < 0.3
+
+
+def test_a_part_of_a_finished_world_keeps_its_axes(world):
+    again = engine.reconstruct_world(world.folder, start=0.1, frames=6, splats=False)
+    assert again.report.findings["path"].measured
+    for camera, before in zip(again.cameras, world.cameras[3:9], strict=True):
+        assert np.allclose(camera.position, before.position, atol=0.02)
+        assert np.allclose(camera.rotation, before.rotation, atol=0.005)
+
+
+def test_a_tilted_stereo_photo_is_levelled_and_takes_the_single_viewpoint_route(tmp_path):
+    tilted = Camera(512, 256, rotation=rotation_from_angles(0, 8, -6))
+    eyes = pictures([tilted, replace(tilted, position=np.array([0.06, 0, 0]))])
+    save_picture(tmp_path / "eyes.png", np.vstack(eyes))
+    world = engine.reconstruct_world(tmp_path / "eyes.png", **QUICK)
+    assert world.panorama_path.name == "panorama.jpg" and open_source(world.panorama_path).is_panorama
+    assert np.allclose(world.cameras[0].rotation, tilted.rotation, atol=0.01)
+    assert world.report.findings["depth"].source == "layout_prior"
+    assert len(world.splats) and (world.folder / "colmap" / "sparse" / "0" / "points3D.bin").is_file()
+
+
+def test_frames_that_can_be_read_once_with_a_cut_and_a_blank_end():
+    frames = pictures(walk(ROOM, 3, length=0)) + pictures(walk(5, 5, length=1), 5)
+    frames += [np.full_like(frames[0], 70)] * 2
+    world = engine.reconstruct_world(iter(frames), splats=False)
+    assert world.record.shots == [0, 3, 8] and len(list(world.frames())) == 10
+    assert "5 of 5 frames" in world.report.findings["path"].detail
+    assert any("2 of 10 frames" in note and "blank" in note for note in world.report.notes)
+    assert sorted(path.name for path in (world.folder / "shots").iterdir()) == ["000", "002"]
+
+
+def test_the_panorama_and_splats_outlive_colmap(monkeypatch):
+    def die(*_):
+        raise ColmapError("COLMAP stopped with status -6.")
+
+    monkeypatch.setattr("world360.recon.rig_path.call_in_worker", die)
+    monkeypatch.setattr("world360.recon.colmap.call_in_worker", die)
+    world = engine.reconstruct_world(np.array(pictures(TRUTH[:3])), **QUICK)
+    assert len(list(world.frames())) == 3 and len(world.splats)
+    assert not world.report.findings["path"].measured and not (world.folder / "colmap").exists()
+    assert sum("status -6" in note for note in world.report.notes) == 2
+
+
+def test_ordinary_footage_is_refused_in_one_line(tmp_path, capsys):
+    clip = film(tmp_path / "flat.mp4", pictures(walk(ROOM, 2, (160, 120), 70)))
+    assert main(["reconstruct", str(clip), "-o", str(tmp_path / "out")]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "flat.mp4" in line and "not a 360° panorama" in line
+    assert not (tmp_path / "out").exists()
+    with pytest.raises(InputError, match="too small"):
+        engine.reconstruct_world(np.zeros((8, 16, 3), np.uint8))
