@@ -9,7 +9,7 @@ from world360.recon.mono import drop_to_ground, fused_depth
 
 
 def oracle(room, noise):
-    """Stands in for the model: true inverse depth, with a gain, an offset and a smooth error of its own in each face."""
+    """For the model: true inverse depth, with a gain, an offset and a smooth error of its own in each face."""
     rng, rotations = np.random.default_rng(0), iter(CUBE_ROTATIONS.values())
 
     def predict(_):

@@ -93,7 +93,7 @@ def test_a_dead_worker_leaves_a_steady_shot(monkeypatch):
     truth = walk(3, 4, length=0.5)
     (shot,) = trace(film(truth))
     assert shot.piece is None and shot.troubles == {"COLMAP stopped": 4}
-    assert worst_tilt(shot.cameras, truth) < 1.5
+    assert worst_tilt(shot.cameras, truth) < 0.7
 
 
 def test_known_poses_are_refined_in_their_own_axes_from_real_pixels():

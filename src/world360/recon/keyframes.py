@@ -12,7 +12,7 @@ from world360.native.arrays import Floats, Image, Ints, Mask
 from world360.native.camera import Camera, rotation_from_angles
 from world360.native.remap import rotate_erp
 from world360.recon.rig import Sighting
-from world360.recon.rotations import unit
+from world360.recon.rotations import rotation_from_vector, unit
 from world360.recon.tracks import find_corners, follow
 
 _TRACKS = 1600  # at a width of 2048
@@ -88,7 +88,7 @@ class _Tracker:
             if len(attempts[-1].ids) > len(self._last.ids) / 3:
                 break
         frame = max(attempts, key=lambda attempt: len(attempt.ids))
-        if len(frame.ids) < max(_FEWEST_TRACKS, 0.1 * len(self._last.ids)):
+        if len(frame.ids) < max(_FEWEST_TRACKS, len(self._last.ids) / 8):
             return None
         rotation, parallax = _turn(self._key_rays[np.searchsorted(self._key.ids, frame.ids)], frame.rays)
         has_moved = bool(np.percentile(parallax, 67) > _PARALLAX)
@@ -194,11 +194,23 @@ def _wrapped(grey: Image, margin: int) -> Image:
 
 
 def _turn(before: Floats, after: Floats) -> tuple[Floats, Floats]:
-    """The rotation that best takes the rays `after` to those `before`, and the angle left over at each."""
+    """The rotation that takes the rays `after` to those `before`, and the angle, the parallax, left over at each."""
     weights = np.ones(len(before))
-    for _ in range(6):
+    for _ in range(4):
         u, _, vt = np.linalg.svd((before.T * weights) @ after)
         rotation = u * (1, 1, np.linalg.det(u @ vt)) @ vt
-        left = np.linalg.norm(before - after @ rotation.T, axis=1)
-        weights = 1 / (1 + (left / (2 * np.median(left) + 1e-9)) ** 2)
-    return rotation, left
+        weights = _trust(np.linalg.norm(before - after @ rotation.T, axis=1))
+    # Near ground that slides past would pass for a turn, so only what crosses the lines of travel is left to count.
+    for _ in range(6):
+        turned = after @ rotation.T
+        slides = np.cross(before, turned)
+        heading = np.linalg.eigh((slides.T * weights) @ slides)[1][:, 0]
+        slopes, misses = np.cross(turned, np.cross(heading, before)), slides @ heading
+        weights = _trust(np.abs(misses))
+        step = np.linalg.lstsq((slopes.T * weights) @ slopes, slopes.T @ (weights * misses))[0]
+        rotation = rotation_from_vector(-step) @ rotation
+    return rotation, np.linalg.norm(before - after @ rotation.T, axis=1)
+
+
+def _trust(misses: Floats) -> Floats:
+    return 1 / (1 + (misses / (2 * np.median(misses) + 1e-9)) ** 2)

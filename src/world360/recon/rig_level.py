@@ -19,7 +19,7 @@ from world360.report import no_progress
 _VIEW = Camera(320, 320, 90)
 _SEGMENTS = 40  # in each view
 _CAMERA_TILT, _PATH_SLOPE = math.radians(15), math.radians(5)
-_MOST_DOUBT = math.radians(1.0)
+_MOST_DOUBT, _LEVEL_ENOUGH = math.radians(0.45), math.radians(2.0)
 _GROUND_SIZE = (512, 256)
 
 
@@ -51,7 +51,7 @@ def find_level(greys: Sequence[Image], cameras: Sequence[Camera]) -> tuple[Float
         upright = max(tries, key=lambda found: found.order + abs(found.down @ held))
         if upright.is_built and upright.sigma < _MOST_DOUBT:
             down = upright.down * np.sign(upright.down @ held)
-            is_level = np.linalg.norm(down - held) < 2.5 * upright.sigma and np.ptp(rotations[:, :, 1], 0).max() < 0.01
+            is_level = np.linalg.norm(down - held) < _LEVEL_ENOUGH and np.ptp(rotations[:, :, 1], 0).max() < 0.01
             return levelling(held if is_level else down), True  # a camera that levels itself does it better
     return levelling(held), False
 

@@ -70,7 +70,7 @@ def _open(source: Any, settings: Settings, fps: float | None) -> Footage:
     if not isinstance(source, Source):
         source = open_source(source, start=settings.start, end=settings.end, fps=fps)
     name, (width, height) = source.path or source.name, source.size
-    if not source.is_panorama and not is_two_to_one(source.size):
+    if not source.is_panorama and not is_two_to_one(width, height):
         raise InputError(f"{name}: is not a 360° panorama; `world360 generate` makes a world of ordinary footage")
     if width < _NARROWEST:
         raise InputError(f"{name}: {width}×{height} is too small; a panorama must be {_NARROWEST} pixels wide or more")
