@@ -6,32 +6,20 @@ python -m benchmarks.walk travel CLIP TRUE_PANORAMA_VIDEO [--fov DEG]
 
 import argparse
 import statistics
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from benchmarks.timing import print_table, run_command
-from tests.rooms import make_room, walk
+from tests.rooms import make_room, walk, world_from_room
 from tests.scenes import film, psnr
 from world360 import engine, native
 from world360.engine.media import open_source
 from world360.engine.tracking import Tracker
 from world360.native import Camera, rotation_from_angles
-
-
-def world_from_room(world, cameras):
-    """The similarity that takes the true path onto the tracked one, as a function of a camera."""
-    turn = Rotation.from_matrix([a.rotation @ b.rotation.T for a, b in zip(world.cameras, cameras, strict=True)])
-    turn = turn.mean().as_matrix()
-    found, true = np.array([c.position for c in world.cameras]), np.array([c.position for c in cameras]) @ turn.T
-    scale = np.linalg.norm(found - found.mean(0)) / np.linalg.norm(true - true.mean(0))
-    shift = found.mean(0) - scale * true.mean(0)
-    return lambda c: replace(c, rotation=turn @ c.rotation, position=scale * turn @ c.position + shift)
 
 
 def seen_mask(room, camera, depth, cameras):
@@ -48,7 +36,7 @@ def seen_mask(room, camera, depth, cameras):
 
 def new_viewpoints(world, room, cameras):
     """0.3 m to either side of the path, and turned from it, at the panorama's pixel density."""
-    placed, scores = world_from_room(world, cameras), []
+    placed, scores = world_from_room(world.cameras, cameras), []
     for camera, side in zip(cameras[len(cameras) // 16 :: len(cameras) // 8], [-1, 1] * 4, strict=False):
         rotation = camera.rotation @ rotation_from_angles(10 * side)
         view = Camera(500, 282, 75, rotation, camera.position + 0.3 * side * camera.rotation[:, 0])

@@ -54,6 +54,8 @@ class Pipeline:
     ) -> None:
         if live and process_count() > 1:
             raise InputError("a live source cannot be shared out under torchrun: each process would see other frames")
+        if settings.cameras and not (source and journal):
+            raise InputError(f"{settings.cameras}: cameras can be given only for a file that `generate` reads")
         self.source, self.generator, self.settings, self.report = source, generator, settings, report
         self._journal, self._live = journal, live
         self._surroundings = read_surroundings(settings, report)

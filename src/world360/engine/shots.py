@@ -19,7 +19,7 @@ from world360.engine.memory import SphereMemory, WalkMemory, WorldMemory
 from world360.engine.prefetch import ahead
 from world360.engine.scene.survey import CAMERA_HEIGHT
 from world360.engine.settings import Settings
-from world360.engine.tracking import Tracker, track_live
+from world360.engine.tracking import GivenCameras, Tracker, cameras_from_colmap, track_live
 from world360.native.arrays import Size
 from world360.native.camera import Camera, focal_from_fov, similar_size
 from world360.native.remap import KEPT_DENSITY, MOST_DENSITY
@@ -62,7 +62,12 @@ def tracked_shots(
 
 
 def _track(source: Source, settings: Settings, progress: Progress, scratch: Path) -> Track:
-    tracker, report = Tracker(source.size, settings.fov, source.exif_fov_x, settings.camera_height), Report()
+    report = Report()
+    tracker = (
+        cameras_from_colmap(settings.cameras, source, report, settings.camera_height)
+        if settings.cameras
+        else Tracker(source.size, settings.fov, source.exif_fov_x, settings.camera_height)
+    )
     spool = _spool(source, settings, tracker, scratch, progress)
     cameras, cuts = list(tracker.solve(report)), tracker.cuts
     progress("Tracking", len(cameras), len(cameras))
@@ -87,7 +92,9 @@ def _remembered(spool: list[Spooled], settings: Settings, progress: Progress, sc
     return memory
 
 
-def _spool(source: Source, settings: Settings, tracker: Tracker, scratch: Path, progress: Progress) -> dict[int, bool]:
+def _spool(
+    source: Source, settings: Settings, tracker: Tracker | GivenCameras, scratch: Path, progress: Progress
+) -> dict[int, bool]:
     """Returns the frames that were spooled, and whether each is a keyframe."""
     size = _useful_size(source.size, settings.fov or _WIDEST_LIKELY_LENS, settings.width)
     total = min(filter(None, (source.frame_count, settings.frames)), default=None)
