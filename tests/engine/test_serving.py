@@ -3,6 +3,7 @@
 import asyncio
 import io
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -57,9 +58,28 @@ def test_a_world_plays_whole(world):
     np.testing.assert_array_equal(frames[-1].observed, left_half())
 
 
-def test_a_part_of_a_world(world):
-    frames, _ = served(world, "--start", "0.1", "--end", "0.22", "--no-splats")
+def test_a_part_of_a_world_at_another_size(world):
+    frames, _ = served(world, "--start", "0.1", "--end", "0.22", "--no-splats", "--width", "128", observed=True)
     assert [frame.index for frame in frames] == [2, 3, 4]
+    assert scenes.psnr(frames[0].image, picture(6, 128)) > 30
+    np.testing.assert_array_equal(frames[0].observed, left_half()[::2, ::2])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no signal for one process")
+def test_ctrl_c_ends_a_loop_cleanly(world):
+    endpoint = free_endpoint()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would the child
+    with (
+        stream.Subscriber(endpoint, splats=False) as subscriber,
+        command("serve", world, "--loop", "--publish", endpoint) as child,
+    ):
+        try:
+            assert [frame.index for frame in islice(subscriber, 8)] == [0, 1, 2, 3, 4, 5, 0, 1]
+            child.send_signal(signal.SIGINT)
+            assert child.wait(60) == 130
+            list(subscriber)  # raises if the run counts as failed
+        finally:
+            child.kill()
 
 
 def test_pacing_follows_the_timestamps_through_loops_and_does_not_rush_after_a_delay(monkeypatch):
@@ -125,7 +145,8 @@ def test_a_live_source_skips_what_the_pipeline_had_no_time_for_and_passes_on_fai
         assert next(frames).time == 0
         resume.set()
         finished.wait(20)
-        assert [(frame.index, round(frame.time, 3)) for frame in islice(frames, 2)] == [(1, 2.8), (2, 2.9)]
+        recent = [2.5, 2.6, 2.7, 2.8, 2.9]
+        assert [(frame.index, round(frame.time, 3)) for frame in islice(frames, 5)] == list(enumerate(recent, 1))
         with pytest.raises(InputError, match="unplugged"):
             next(frames)
 

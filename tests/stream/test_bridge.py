@@ -126,7 +126,7 @@ def test_unusable_options(bridge, tmp_path):
 
 def test_clients_choose_their_size_and_forms_and_share_the_work(monkeypatch):
     shrunk, splats = [], random_splats(100)
-    monkeypatch.setattr(relay, "shrink_jpeg", lambda *both: shrunk.append(1) or pictures.shrink_jpeg(*both))
+    monkeypatch.setattr(relay, "shrink_jpeg", lambda *given: shrunk.append(1) or pictures.shrink_jpeg(*given))
 
     async def main(publisher, bridge):
         async with (

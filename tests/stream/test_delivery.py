@@ -172,6 +172,15 @@ def test_a_forgotten_subscriber_is_collected_without_a_hang():
     assert socket() is None or socket().closed
 
 
+def test_polling():
+    endpoint = free_endpoint()
+    with stream.Subscriber(endpoint) as subscriber:
+        assert (subscriber.poll(), subscriber.ended) == (None, False)
+        with stream.Publisher(endpoint) as sender:
+            send(sender, [5])
+        assert (subscriber.poll(20).index, subscriber.poll(20), subscriber.ended) == (5, None, True)
+
+
 def test_timeout():
     with (
         stream.Subscriber(free_endpoint(), timeout=0.1) as subscriber,

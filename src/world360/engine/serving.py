@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -18,39 +19,52 @@ from world360.engine.serving_live import LiveFeed
 from world360.engine.settings import Settings
 from world360.engine.world import World
 from world360.errors import InputError
+from world360.native.arrays import Size
 from world360.native.camera import Camera
+from world360.native.remap import resize_erp
 from world360.report import Report, no_progress
 from world360.stream import Publisher
 from world360.stream.endpoints import DEFAULT_ENDPOINT
 
 logger = logging.getLogger(__name__)
-_MOST_CATCH_UP = 0.2  # seconds; after a longer delay, playing goes on from where it was
+_MOST_CATCH_UP = 0.5  # seconds; after a longer delay, playing goes on from where it was
 _STILL_SECONDS = 1.0  # between the repeats of a single frame
+_DECODED_AHEAD = 12  # frames of a world, which cover the reopening of its files at each loop
 
 
-def serve(address: str, settings: Settings, *, loop: bool = False, wait: bool = False) -> None:
-    """Publish a world's folder, a file or a live source. With `wait`, it plays only while someone is subscribed."""
+def serve(address: str, settings: Settings, *, loop: bool = False, wait: bool = False, resize: bool = False) -> None:
+    """Publish a world's folder, a file or a live source.
+
+    With `wait`, it plays only while someone is subscribed. With `resize`, a world too takes the settings' width.
+    """
     live = is_live(address)
     if live and (loop or settings.start or settings.end):
         raise InputError("--loop, --start and --end are for worlds and files, not for a live source")
     with Publisher(settings.publish or DEFAULT_ENDPOINT, keys=settings.keys, insecure=settings.insecure) as publisher:
-        if live:
-            with LiveFeed(open_live(address), may_be_recorded=address == "-" or Path(address).is_fifo()) as feed:
-                play_source(feed, publisher, settings, wait=wait)
-        elif Path(address, RECORD).exists():
-            world = World.open(address)
-            logger.info("Serving %s on %s", address, publisher.endpoint)
-            play_world(world, publisher, settings, loop=loop, wait=wait)
-        else:
-            source = open_source(address, start=settings.start, end=settings.end)
-            play_source(source, publisher, settings, loop=loop, wait=wait)
+        try:
+            if live:
+                with LiveFeed(open_live(address), may_be_recorded=address == "-" or Path(address).is_fifo()) as feed:
+                    play_source(feed, publisher, settings, wait=wait)
+            elif Path(address, RECORD).exists():
+                world = World.open(address)
+                logger.info("Serving %s on %s", address, publisher.endpoint)
+                play_world(world, publisher, settings, loop=loop, wait=wait, resize=resize)
+            else:
+                source = open_source(address, start=settings.start, end=settings.end)
+                play_source(source, publisher, settings, loop=loop, wait=wait)
+        except KeyboardInterrupt:  # the usual way to stop, so no failure
+            publisher.close()
+            raise
 
 
-def play_world(world: World, publisher: Publisher, settings: Settings, *, loop: bool, wait: bool) -> None:
+def play_world(
+    world: World, publisher: Publisher, settings: Settings, *, loop: bool, wait: bool, resize: bool = False
+) -> None:
+    size = settings.size if resize else world.size
     if settings.start > world.times[-1]:
         raise InputError(f"{world.folder}: has no frame after {settings.start:g} s")
     publisher.send_status(
-        stage="playing", fps=world.fps, size=world.size, generator=world.generator, prompt=world.record.prompt
+        stage="playing", fps=world.fps, size=size, generator=world.generator, prompt=world.record.prompt
     )
     if wait:
         publisher.wait_for_subscriber()
@@ -59,21 +73,23 @@ def play_world(world: World, publisher: Publisher, settings: Settings, *, loop: 
 
     def frames() -> Iterator[Frame]:
         until_end = takewhile(lambda frame: settings.end is None or frame.time < settings.end, world.frames())
-        return islice((frame for frame in until_end if frame.time >= settings.start), settings.frames)
+        chosen = islice((frame for frame in until_end if frame.time >= settings.start), settings.frames)
+        return chosen if size == world.size else _resized(chosen, size)
 
-    _publish(paced(ahead(_timeline(frames, world.fps, loop), depth=6)), publisher, wait)
+    _publish(paced(ahead(_timeline(frames, world.fps, loop), _DECODED_AHEAD)), publisher, wait)
 
 
 def play_source(
     source: Source, publisher: Publisher, settings: Settings, *, loop: bool = False, wait: bool = False
 ) -> None:
-    """Frames never wait for the generator, but a photo does: it has nothing else to show."""
+    """Frames do not wait for the generator, except in a photo, or for the one fill that a file's shot needs."""
     if source.is_panorama:
         fps, name, frames = float(source.fps), None, lambda: _as_they_are(source, settings)
     else:
         report = Report()
         generator = load_generator(settings, report, has_input=True)
-        pipeline = Pipeline(source, generator, settings, report, live=not source.is_photo)
+        can_wait = source.is_photo or (source.rereadable and not generator.fps)
+        pipeline = Pipeline(source, generator, settings, report, live=not can_wait)
         fps, name, frames = pipeline.fps, generator.name, lambda: pipeline.frames(no_progress)
     if source.is_photo and not settings.frames:
         frames = list(frames()).__iter__  # made once, however often it is sent
@@ -83,6 +99,14 @@ def play_source(
         publisher.wait_for_subscriber()
     is_timely = isinstance(source, LiveFeed) and not source.is_recorded
     _publish(frames() if is_timely else paced(_timeline(frames, fps, loop)), publisher, wait)
+
+
+def _resized(frames: Iterable[Frame], size: Size) -> Iterator[Frame]:
+    original = None
+    for frame in frames:
+        if frame.observed is not original:
+            original, observed = frame.observed, resize_erp(frame.observed * np.uint8(255), size) > 127
+        yield replace(frame, image=resize_erp(frame.image, size), observed=observed)
 
 
 def _as_they_are(source: Source, settings: Settings) -> Iterator[Frame]:

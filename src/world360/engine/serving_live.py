@@ -10,7 +10,7 @@ from world360.engine.generators.base import WINDOW_FRAMES
 from world360.engine.media import Source, SourceFrame
 
 # In seconds.
-_MOST_DELAY = 0.15  # a frame that has waited longer is skipped, if there is a newer one
+_MOST_DELAY = 0.45  # a frame that has waited longer is skipped, if there is a newer one
 _PROBE = 1.0  # a pipe that gives a whole window in this time holds a recording
 _MOST_LEAD = 5.0  # over the clock, so that a fast download is not read at its own speed
 _CLOCK_ERROR = 1.01  # a camera's clock may run this much faster than ours

@@ -13,7 +13,7 @@ from world360.stream.endpoints import Endpoint
 from world360.stream.keys import read_client_keys
 from world360.stream.messages import MAX_PAYLOAD
 
-_REFUSALS = {
+_REFUSALS: dict[int, str] = {
     zmq.EVENT_HANDSHAKE_FAILED_AUTH: "the publisher does not allow this client's key",
     zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: "refused; both sides need keys, or neither",
 }

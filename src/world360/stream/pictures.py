@@ -32,16 +32,22 @@ _H264_COLOURS = {
 
 
 def encode_jpeg(image: Image) -> bytes:
-    bgr = cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
-    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
+    return _encode_bgr(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
 
 
 def decode_jpeg(data: bytes) -> Image:
     return _decode(data, PIL.JpegImagePlugin.JpegImageFile, cv2.IMREAD_COLOR_RGB)
 
 
-def shrink_jpeg(data: bytes, size: Size) -> bytes:
-    return encode_jpeg(cv2.resize(decode_jpeg(data), size, interpolation=cv2.INTER_AREA))
+def shrink_jpeg(data: bytes, factor: float, size: Size) -> bytes:
+    """To `size`, which is `factor` times smaller. The decoder can halve a picture as it goes, which is quicker."""
+    flags = cv2.IMREAD_REDUCED_COLOR_2 if factor >= 2 else cv2.IMREAD_COLOR_BGR
+    bgr = _decode(data, PIL.JpegImagePlugin.JpegImageFile, flags)
+    return _encode_bgr(cv2.resize(bgr, size, interpolation=cv2.INTER_AREA))
+
+
+def _encode_bgr(bgr: Image) -> bytes:
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
 
 
 def encode_mask(mask: Mask) -> bytes:

@@ -76,7 +76,8 @@ class Publisher:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.close(None if error is None else str(error) or type(error).__name__)
+        cause = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error) or type(error).__name__
+        self.close(None if error is None else cause)
 
     def wait_for_subscriber(self) -> None:
         """Return when someone is subscribed to frames or splats."""
@@ -92,6 +93,8 @@ class Publisher:
         ):
             raise InputError(f"a frame is [H, W, 3] uint8 up to {MAX_SIDE} wide, not {list(image.shape)} {image.dtype}")
         height, width = image.shape[:2]
+        if observed is not None and observed.shape != (height, width):
+            raise InputError(f"a frame's mask is [{height}, {width}] like its image, not {list(observed.shape)}")
         self._await_turn()
         with self._lock:
             self._note_subscriptions()

@@ -61,7 +61,7 @@ class Receiver:
             for socket in sockets:
                 self._take(socket.recv_multipart(), is_reply=socket is self.link.requests)
             self._release_end(idle=not sockets)
-            if not remaining:
+            if not remaining and not sockets:
                 break
         return self._ready.popleft() if self._ready else None
 

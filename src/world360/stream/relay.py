@@ -111,10 +111,11 @@ class Relay:
     async def _message(self, packet: Packet, wishes: Wishes) -> bytes:
         match packet.header:
             case FrameHeader() as frame if packet.topic == "jpeg" and wishes.width and wishes.width < frame.width:
-                size = wishes.width, max(1, round(frame.height * wishes.width / frame.width))
+                factor = frame.width / wishes.width
+                size = wishes.width, max(1, round(frame.height / factor))
                 small = msgspec.structs.replace(frame, width=size[0], height=size[1])
                 key = frame.run, "jpeg", frame.sequence, size
-                return await self._once(key, lambda: Packet("jpeg", small, shrink_jpeg(packet.payload, size)))
+                return await self._once(key, lambda: Packet("jpeg", small, shrink_jpeg(packet.payload, factor, size)))
             case ChunkHeader() as chunk if wishes.splats == "spz":
                 name = chunk.run, "splats", chunk.version, chunk.chunk
                 return await self._once(name, lambda: packet._replace(payload=read_chunk(packet.payload).to_spz()))

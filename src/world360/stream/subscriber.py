@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -58,6 +58,7 @@ class Subscriber:
         if codec not in ("jpeg", "h264"):
             raise InputError(f"codec {codec!r}: choose 'jpeg' or 'h264'")
         self.status: Status | None = None  # the latest
+        self.ended = False
         self._receiver = Receiver(endpoint, [codec, *["splats"] * splats, *["mask"] * observed], keys)
         self._newest, self._patience, self._timeout = newest, patience, timeout
         self._waiting: deque[Packet] = deque()
@@ -66,7 +67,7 @@ class Subscriber:
         self._h264_is_damaged = False
         self._observed: Mask | None = None
         self._chunks: list[Splats] = []
-        self._ended = False
+        self._waiting_since: float | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -78,32 +79,38 @@ class Subscriber:
         return self
 
     def __next__(self) -> Frame | Splats:
-        if (message := self._next_or_none()) is None:
-            raise StopIteration
-        return message
+        while not self.ended:
+            if (message := self.poll(_TICK)) is not None:
+                return message
+        raise StopIteration
 
-    def close(self) -> None:
-        self._ended = True
-        self._receiver.close()
-
-    def _next_or_none(self) -> Frame | Splats | None:
+    def poll(self, seconds: float = 0.0) -> Frame | Splats | None:
+        """For a loop with other work to do: the next message, or None if there is none in that time or `ended`."""
         started, endpoint = time.monotonic(), self._receiver.link.endpoint
-        while not self._ended:
-            if packet := self._next_packet():
-                try:
-                    if (message := self._decode(packet)) is not None:
-                        return message
-                except MalformedMessage as error:
-                    logger.warning("%s: skipped a malformed message: %s", endpoint, error)
-            elif self._receiver.link.seconds_lost > self._patience:
-                cause = "went away before the end of its run" if self._run else "hangs up; are the keys its own?"
-                raise StreamError(f"{endpoint}: the publisher {cause}")
-            if self._timeout is not None and not self._ended and time.monotonic() - started > self._timeout:
-                raise StreamError(f"{endpoint}: nothing came in {self._timeout:g} s")
+        since = self._waiting_since = self._waiting_since or started
+        while not self.ended and (packet := self._next_packet(started + seconds - time.monotonic())):
+            try:
+                if (message := self._decode(packet)) is not None:
+                    self._waiting_since = None
+                    return message
+            except MalformedMessage as error:
+                logger.warning("%s: skipped a malformed message: %s", endpoint, error)
+        if self.ended:
+            return None
+        if self._receiver.link.seconds_lost > self._patience:
+            cause = "went away before the end of its run" if self._run else "hangs up; are the keys its own?"
+            raise StreamError(f"{endpoint}: the publisher {cause}")
+        if self._timeout is not None and time.monotonic() - since > self._timeout:
+            self._waiting_since = None
+            raise StreamError(f"{endpoint}: nothing came in {self._timeout:g} s")
         return None
 
-    def _next_packet(self) -> Packet | None:
-        if not self._waiting and (packet := self._receiver.receive(_TICK)):
+    def close(self) -> None:
+        self.ended = True
+        self._receiver.close()
+
+    def _next_packet(self, seconds: float) -> Packet | None:
+        if not self._waiting and (packet := self._receiver.receive(seconds)):
             self._waiting.append(packet)
             while self._newest and (packet := self._receiver.receive(0)):
                 if isinstance(packet.header, FrameHeader) and packet.header.key:
@@ -132,7 +139,7 @@ class Subscriber:
             case Status() as status:
                 self.status = status
             case End(error=error):
-                self._ended = True
+                self.ended = True
                 if error is not None:
                     raise StreamError(f"{self._receiver.link.endpoint}: the run failed: {' '.join(error.split())}")
         return None
@@ -155,7 +162,7 @@ class AsyncSubscriber:
     def __init__(self, endpoint: str = DEFAULT_ENDPOINT, **options: Any) -> None:
         self._subscriber = Subscriber(endpoint, **options)
         self._thread = ThreadPoolExecutor(1, "world360 subscriber")
-        self._pending: Future[Frame | Splats | None] | None = None
+        self._pending: asyncio.Future[Frame | Splats | None] | None = None
         self._closed = False
 
     @property
@@ -172,17 +179,16 @@ class AsyncSubscriber:
         return self
 
     async def __anext__(self) -> Frame | Splats:
-        if self._closed:
-            raise StopAsyncIteration
-        self._pending = self._pending or self._thread.submit(self._subscriber._next_or_none)
-        await asyncio.wait([asyncio.wrap_future(self._pending)])  # unlike a plain await, this does not cancel it
-        done, self._pending = self._pending, None
-        if (message := done.result()) is None:
-            raise StopAsyncIteration
-        return message
+        while not self._closed and (self._pending or not self._subscriber.ended):
+            self._pending = self._pending or asyncio.wrap_future(self._thread.submit(self._subscriber.poll, _TICK))
+            await asyncio.wait([self._pending])  # unlike a plain await, this does not pass on a cancellation
+            done, self._pending = self._pending, None
+            if (message := done.result()) is not None:
+                return message
+        raise StopAsyncIteration
 
     async def close(self) -> None:
         if not self._closed:
-            self._closed = self._subscriber._ended = True  # ends a wait in progress
+            self._closed = True
             await asyncio.wrap_future(self._thread.submit(self._subscriber.close))
             self._thread.shutdown()

@@ -3,7 +3,7 @@
 A file or a live source is turned into a panorama as it plays, and nothing is written.
 """
 
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 
 from world360.engine.options import add_settings, settings_from
 
@@ -16,11 +16,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--loop", action="store_true", help="play a world or a file again and again")
     parser.add_argument("--wait", action="store_true", help="play only while someone is subscribed")
-    add_settings(parser, "publish", "keys", "insecure", "splats", "width", "fov", "start", "end", "frames")
+    parser.add_argument("--width", type=int, default=SUPPRESS, metavar="PIXELS", help="default: a world's own, or 2048")
+    add_settings(parser, "publish", "keys", "insecure", "splats", "fov", "start", "end", "frames")
     add_settings(parser, "generator", "model", "prompt", "preset", "steps", "guidance", "attention", "seed")
 
 
 def run(arguments: Namespace) -> None:
     from world360.engine.serving import serve
 
-    serve(arguments.source, settings_from(arguments), loop=arguments.loop, wait=arguments.wait)
+    settings = settings_from(arguments)
+    serve(arguments.source, settings, loop=arguments.loop, wait=arguments.wait, resize="width" in arguments)
