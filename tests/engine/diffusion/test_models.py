@@ -52,6 +52,12 @@ def test_a_hub_id_fetches_descriptions_first_and_says_the_size_of_the_rest(fake_
     assert len(fake_hub.downloads) == 2 and caplog.messages == ["Downloading 0.02 GB of someone/model, once"]
 
 
+def test_an_adapter_that_the_hub_lacks_says_how_to_supply_it(fake_hub, tiny_vace):
+    fake_hub.online = False
+    with pytest.raises(ModelError, match=r"latest-lora\.ckpt could not be had from YOUSIKI/PanoWan; .*world360\.json"):
+        ADAPTERS["panowan"].fetch(tiny_vace)
+
+
 def test_auto_hears_why_the_weights_cannot_be_had(fake_hub, monkeypatch):
     monkeypatch.setattr(hardware, "gpu_obstacle", lambda: None)
     fake_hub.online = False

@@ -43,6 +43,7 @@ def choose_back_end(wanted: str | None, device: Device, heads: int, head_size: i
 
 def time_back_end(name: str, device: Device, tokens: int, heads: int, head_size: int) -> float:
     generator = torch.Generator(device.where).manual_seed(0)
-    values = torch.randn(3, 1, tokens, heads, head_size, generator=generator, device=device.where, dtype=device.dtype)
+    shape = 3, 1, tokens, heads, head_size
+    query, key, value = torch.randn(shape, generator=generator, device=device.where, dtype=device.dtype)
     with attention_backend(AttentionBackendName(name)):  # checks what it needs, and fetches a hub kernel
-        return device.seconds(partial(attend, *values, name))
+        return device.seconds(partial(attend, query, key, value, name))

@@ -36,7 +36,7 @@ def wan_obstacle() -> str | None:
         return obstacle
     try:
         checkpoint = find_checkpoint(DEFAULT_MODEL)
-        wanted = [(DEFAULT_MODEL, WEIGHTS, None)]
+        wanted: list[tuple[str, tuple[str, ...], str | None]] = [(DEFAULT_MODEL, WEIGHTS, None)]
         wanted += [(each.repository, (each.file,), each.revision) for each in checkpoint.adapters if each.repository]
         for repository, patterns, revision in wanted:
             size = hub.bytes_to_fetch(repository, patterns, revision)

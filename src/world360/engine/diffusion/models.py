@@ -32,7 +32,13 @@ class File(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     revision: str | None = None
 
     def fetch(self, folder: Path) -> Path:
-        path = (hub.fetch(self.repository, (self.file,), self.revision) if self.repository else folder) / self.file
+        try:
+            path = (hub.fetch(self.repository, (self.file,), self.revision) if self.repository else folder) / self.file
+        except ModelError as error:
+            raise ModelError(
+                f"{self.file} could not be had from {self.repository}; check the connection and the disk, "
+                f"or put it in the model's folder and list it in {CARD}"
+            ) from error
         if not path.is_file():
             raise ModelError(f"{path} is missing; restore it, or take it out of the model's {CARD}")
         return path

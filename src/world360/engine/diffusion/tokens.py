@@ -58,8 +58,8 @@ def plan_tokens(grid: tuple[int, int, int], shortcuts: Shortcuts, processes: int
     every_frame, seen = np.arange(frames), []
     if shortcuts.sparse:
         directions = Camera(columns, rows).rays().reshape(-1, 3)
-        regions = _halved(np.resize(cells, _rounded_up(len(cells), 2**_SPLITS)), directions, _SPLITS)
-        regions = np.resize(regions, (_rounded_up(len(regions), processes), len(regions[0])))
+        halves = _halved(np.resize(cells, _rounded_up(len(cells), 2**_SPLITS)), directions, _SPLITS)
+        regions = np.resize(halves, (_rounded_up(len(halves), processes), len(halves[0])))
         order = np.concatenate([tokens(region, every_frame) for region in regions])
         for region in regions:
             nearest = cells[np.argsort(-(directions[cells] @ directions[region].T).max(axis=1), kind="stable")]

@@ -62,7 +62,8 @@ class SphereGenerator:
         with enough_memory(checkpoint.name), torch.no_grad():
             self.backbone: Backbone = BACKBONES[checkpoint.kind](checkpoint, settings, self._device, prompts)
         moving = self.backbone.stride > 1
-        self.fps, self.overlap = (checkpoint.card.fps, 9) if moving else (None, 0)
+        self.fps: float | None = checkpoint.card.fps if moving else None
+        self.overlap = 9 if moving else 0
 
         cell = self.backbone.vae.scale * self.backbone.patch
         every_view = settings.preset == "quality" or (settings.preset == "default" and not moving)
@@ -104,7 +105,8 @@ class SphereGenerator:
 
     def _read(self, clip: Clip, frames: int) -> tuple[Tensor, dict[int, Tensor]]:
         """The lattice's latents of what the clip keeps and, for a model that takes one, each view's control."""
-        backbone, canvas, controls = self.backbone, self.canvas, {}
+        backbone, canvas = self.backbone, self.canvas
+        controls: dict[int, Tensor] = {}
         channels = backbone.network.config.in_channels
         video, keep = clip.video(), clip.keep[:, None].float()
 
