@@ -1,5 +1,6 @@
 """The CPU splat rasteriser. Its pictures are those of the standard 3DGS renderer."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -43,6 +44,14 @@ class Drawing:
 
         self.image = np.empty((3, camera.height, camera.width), np.float32)
         run_parallel(tiles.blend, self._tile_count, *self._tiles, background, self.image)
+
+    def areas(self) -> Floats:  # [V]
+        """The pixels that each visible splat reaches: those of its ellipse, which lies within its box."""
+        xx, xy, yy, log2_opacity = self.footprints.T[projection.CONIC_XX : projection.LOG2_OPACITY + 1]
+        left, right, top, bottom = self.footprints.T[projection.LEFT : projection.BOTTOM + 1]
+        sigmas_squared = 2 * math.log(2) * (log2_opacity - math.log2(projection.MIN_ALPHA)).clip(min=0)
+        ellipse = math.pi * sigmas_squared / np.sqrt((xx * yy - xy * xy).clip(min=1e-20))
+        return np.fmin(ellipse, (right - left) * (bottom - top))
 
     def gradients(self, d_image: Floats) -> Floats:  # [3, H, W] -> [V, table width]
         """The gradient of a loss by each visible row of the table, given its gradient by the image."""

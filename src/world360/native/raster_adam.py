@@ -6,7 +6,7 @@ from world360.native import lanes
 from world360.native.arrays import Floats, Ints
 from world360.native.lanes import LANES, clip, if_less, load, store
 from world360.native.parallel import kernel
-from world360.native.raster_table import LOG_SCALE, ROTATION, SH
+from world360.native.raster_table import LOG_SCALE, LOGIT, ROTATION, SH
 
 BETA_1, BETA_2, EPSILON = 0.7, 0.99, 1e-12
 
@@ -17,7 +17,8 @@ def adam_step(
 ) -> None:
     """`rules` [3, width] holds each column's rate, lowest value and highest value.
 
-    The rate of positions is in units of the splat's size. Scales also stay above the row's FINEST.
+    The rate of positions is in units of the splat's size, and long splats turn slowly.
+    Scales also stay above the row's FINEST.
     The last column's gradient counts as 1, so its moments are the row's own bias corrections.
     """
     width = table.shape[1]
@@ -26,7 +27,8 @@ def adam_step(
         if gradients[k, SH] == 0 and gradients[k, SH + 1] == 0 and gradients[k, SH + 2] == 0:
             continue
         correction = np.sqrt(BETA_2 * square[i, last] + (1 - BETA_2)) / (BETA_1 * mean[i, last] + (1 - BETA_1))
-        size = lanes.exp(lanes.every(table[i, LOG_SCALE] + table[i, LOG_SCALE + 1] + table[i, LOG_SCALE + 2]) * (1 / 3))
+        a, b, c = table[i, LOG_SCALE], table[i, LOG_SCALE + 1], table[i, LOG_SCALE + 2]
+        log_size, log_length = (a + b + c) * (1 / 3), max(a, max(b, c))
         finest = table[i, last]
         for first in range(0, width, LANES):
             at, column = np.int64(i) * width + first, lanes.ramp() + first
@@ -35,7 +37,10 @@ def adam_step(
             v = BETA_2 * load(square, at) + (1 - BETA_2) * gradient * gradient
             store(mean, at, m)
             store(square, at, v)
-            rate = load(rules, first) * if_less(column, LOG_SCALE, size, 1.0) * correction
+            rate = load(rules, first) * correction
+            if first < LOGIT:
+                of_shape = if_less(column, ROTATION, 0.0, if_less(column, LOGIT, log_size - log_length, 0.0))
+                rate *= lanes.exp(if_less(column, LOG_SCALE, log_size, of_shape))
             lowest = load(rules, width + first)
             lowest = if_less(column, LOG_SCALE, lowest, if_less(column, ROTATION, finest, lowest))
             moved = load(table, at) - rate * m / (lanes.sqrt(v) + EPSILON)

@@ -21,20 +21,23 @@ from world360.recon.surface import Surface, look_up
 from world360.recon.surface_shares import share_out
 from world360.recon.viewpoint import SKY_DISTANCE, Viewpoint
 
-FINEST_SPACING = 1.4  # pixels
+FINEST_SPACING = 1.25  # pixels
 LEVELS = 4
 SIGMA = 0.6  # in spacings
+FINEST_NARROWING = 0.65  # the less the finest discs overlap, the less their order matters
 THICKNESS = 0.3  # in sigmas
-SETBACK = 1.0  # how far a coarse disc lies behind the surface, in its own longest sigmas
+# How far a coarse disc lies behind the surface, in its own longest sigmas. Further back, it is sorted behind finer
+# ones from every direction; but it is misplaced for other viewpoints.
+SETBACK_ALONE, SETBACK_SHARED = 3.0, 1.0
 FINE_LOGIT, BASE_LOGIT = 1.0, 3.0
-LEAST_GAIN = 4.0  # squared 8-bit levels: detail fainter than this is not worth a splat
+LEAST_GAIN = 8.0  # squared 8-bit levels: detail fainter than this is not worth a splat
 BACKDROP_HEIGHT = 64  # of the panorama that a backdrop is made from
 BACKDROP_REACH = 20.0  # degrees that it carries on behind near things
 
 
 @dataclass(frozen=True)
 class _Offer:
-    """One lattice. A place gets a splat while the threshold is below its `gain` and above its `covered`."""
+    """Places on one lattice, and how much a splat at each would add."""
 
     surface: Surface
     level: int
@@ -42,10 +45,6 @@ class _Offer:
     u: Floats
     v: Floats
     gain: Floats
-    covered: Floats
-
-    def taken(self, threshold: float) -> Mask:
-        return (self.gain > threshold) & (self.covered < threshold)
 
 
 def seed_splats(surfaces: Sequence[Surface], budget: int) -> Splats:
@@ -54,14 +53,13 @@ def seed_splats(surfaces: Sequence[Surface], budget: int) -> Splats:
     width = max(surface.viewpoint.camera.width for surface in surfaces)
     while True:
         offers = [offer for pair in zip(surfaces, shares, strict=True) for offer in _offers(*pair, width)]
-        if _count(offers, 1e30) <= budget * 0.6 or width <= 64:
+        gains = np.concatenate([offer.gain for offer in offers])
+        if np.count_nonzero(np.isinf(gains)) <= 0.6 * budget or width <= 16:
             break
         width //= 2  # the base and the edges alone would leave too little for detail
-    low, high = LEAST_GAIN, 1e7
-    for _ in range(12):
-        middle = math.sqrt(low * high)
-        low, high = (middle, high) if _count(offers, middle) > budget else (low, middle)
-    return Splats.concatenate([_discs(offer, offer.taken(high)) for offer in offers])[-budget:]
+    threshold = np.clip(np.partition(gains, -budget - 1)[-budget - 1] if budget < len(gains) else 0, LEAST_GAIN, 1e30)
+    setback = SETBACK_ALONE if len(surfaces) == 1 else SETBACK_SHARED
+    return Splats.concatenate([_discs(offer, offer.gain > threshold, setback) for offer in offers])[-budget:]
 
 
 def backdrop(surface: Surface, budget: int, at_sky: bool) -> Splats:
@@ -82,11 +80,7 @@ def backdrop(surface: Surface, budget: int, at_sky: bool) -> Splats:
     distance = np.full_like(behind, SKY_DISTANCE) if at_sky else behind
     shell = Surface(Viewpoint(surface.camera.resized(size), colours, distance))
     u, v = _lattice(size[0] / FINEST_SPACING)
-    return _discs(_Offer(shell, LEVELS, shell.viewpoint.image, u, v, u, v), np.ones(len(u), bool), 1.25)
-
-
-def _count(offers: Sequence[_Offer], threshold: float) -> int:
-    return sum(np.count_nonzero(offer.taken(threshold)) for offer in offers)
+    return _discs(_Offer(shell, LEVELS, shell.viewpoint.image, u, v, u), np.ones(len(u), bool), SETBACK_ALONE + 3)
 
 
 @lru_cache(LEVELS + 1)
@@ -118,27 +112,24 @@ def _offers(surface: Surface, share: Mask, width: int) -> list[_Offer]:
     to_break = cv2.distanceTransform((~surface.breaks).astype(np.uint8), cv2.DIST_L2, 3).clip(max=width)
     to_break *= width / surface.camera.width
 
-    offers, finer_gain = [], None
+    offers = []
     for level, colours in enumerate(pyramid):
+        spacing = FINEST_SPACING * 2**level
         u, v = _lattice(sizes[level][0] / FINEST_SPACING)
-        mine = np.flatnonzero(look_up(share, u, v))
-        u, v = u[mine], v[mine]
         # A disc that would straddle a break gives way to finer ones.
-        clearance = look_up(to_break, u, v) / (FINEST_SPACING * 2**level)
-        covered = np.zeros_like(u)
-        if finer_gain is not None:
-            covered = np.where(clearance < 0.6, np.inf, look_up(cv2.erode(finer_gain, np.ones((3, 3))), u, v))
+        mine = look_up(share, u, v) & (level == 0 or look_up(to_break, u, v) > 0.6 * spacing)
+        u, v = u[mine], v[mine]
         gain = np.full_like(u, np.inf)
         if level + 1 < LEVELS:
             detail = cv2.absdiff(colours, cv2.resize(pyramid[level + 1], sizes[level])).astype(np.float32)
-            energy = cv2.transform(detail * detail, np.full((1, 3), 4**level / 3))
-            finer_gain = cv2.blur(energy, (3, 3)) * cv2.resize(surface.weight, sizes[level])
-            gain = np.where(clearance < 2.2, np.inf, look_up(finer_gain, u, v))
-        offers.append(_Offer(surface, level, colours, u, v, gain, covered))
+            energy = cv2.blur(cv2.transform(detail * detail, np.full((1, 3), 4**level / 3)), (3, 3))
+            worth = look_up(energy, u, v) * look_up(surface.weight, u, v)
+            gain = np.where(look_up(to_break, u, v) < 2.2 * spacing, np.inf, worth)
+        offers.append(_Offer(surface, level, colours, u, v, gain))
     return offers
 
 
-def _discs(offer: _Offer, taken: Mask, margin: float = 1.0) -> Splats:
+def _discs(offer: _Offer, taken: Mask, setback: float) -> Splats:
     """Each disc lies in the surface, and looks round from the viewpoint."""
     surface, u, v = offer.surface, offer.u[taken], offer.v[taken]
     longitude, depression = (u - 0.5) * math.tau, (v - 0.5) * math.pi
@@ -156,8 +147,9 @@ def _discs(offer: _Offer, taken: Mask, margin: float = 1.0) -> Splats:
     )
 
     angle = SIGMA * FINEST_SPACING * math.tau / offer.colours.shape[1]
-    distance = surface.distance_at(u, v) * (margin + SETBACK * min(offer.level, 1) * angle * stretch)
-    scales = angle * distance * np.stack([stretch, np.ones_like(u), np.full_like(u, THICKNESS)])
+    distance = surface.distance_at(u, v) * (1 + setback * min(offer.level, 1) * angle * stretch)
+    width = angle * distance * (FINEST_NARROWING if offer.level == 0 else 1)
+    scales = width * np.stack([stretch, np.ones_like(u), np.full_like(u, THICKNESS)])
     logits = np.full_like(u, BASE_LOGIT if offer.level >= LEVELS - 1 else FINE_LOGIT)
     sh = (look_up(offer.colours, u, v)[:, None] / np.float32(255) - 0.5) / SH_DC
     discs = Splats((ray * distance).T, np.log(scales).T, quaternions_from_matrices(np.stack(axes).T), logits, sh)

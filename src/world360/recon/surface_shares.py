@@ -28,7 +28,7 @@ def share_out(surfaces: Sequence[Surface]) -> list[Mask]:
         points = camera.position + camera.rays().reshape(-1, 3) * distance[:, None]
         best, votes = np.ones(len(points), bool), known
         for other_index, other in enumerate(surfaces):
-            if other is not surface:
+            if other_index != index:
                 pixels, distances = other.locate(points)
                 ratio = other.distance.take(pixels) / distances
                 agrees = np.abs(ratio - 1) < AGREEMENT

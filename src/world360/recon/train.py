@@ -63,7 +63,7 @@ class Plan:
     coarse_share: float = 0.0  # at half resolution
     growth_share: float = 0.0
     # Adam's first rates for position (in splat sizes), log scale, quaternion, logit, base colour and harmonics.
-    rates: tuple[float, ...] = (0.2, 0.1, 0.04, 0.4, 0.12, 0.0)
+    rates: tuple[float, ...] = (0.3, 0.1, 0.1, 0.8, 0.08, 0.0)
     decay: float = 0.2  # the last rates over the first
 
 

@@ -9,11 +9,16 @@ from world360.native.parallel import run_parallel
 from world360.native.raster import Drawing
 from world360.native.raster_adam import adam_step
 from world360.native.raster_loss import loss_gradient
+from world360.native.raster_table import LOG_SCALE, ROTATION
 from world360.recon.train_views import View
 
 
 class NumbaStepper:
     name = "numba"
+
+    def __init__(self, area_cost: float = 0.0) -> None:
+        """With an `area_cost`, splats shrink unless each pixel that they cover lowers the loss by that much."""
+        self._area_cost = area_cost
 
     def load(self, table: Floats, degree: int) -> None:
         self._table, self._degree = table.copy(), degree
@@ -35,5 +40,8 @@ class NumbaStepper:
             view = views[index]
             drawing = Drawing(self._table, self._degree, view.camera, background)
             d_image, sums[index] = loss_gradient(drawing.image, view.planes, gains[view.source], view.weights)
-            run_parallel(adam_step, len(drawing.visible), drawing.visible, drawing.gradients(d_image), *state, rule)
+            gradients = drawing.gradients(d_image)
+            if self._area_cost:
+                gradients[:, LOG_SCALE:ROTATION] += self._area_cost * drawing.areas()[:, None]
+            run_parallel(adam_step, len(drawing.visible), drawing.visible, gradients, *state, rule)
         return sums

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from world360.native import raster_projection as footprint
 from world360.native.arrays import Floats
 from world360.native.camera import Camera
 from world360.native.raster import Drawing, render_splats
@@ -19,6 +18,7 @@ from world360.recon.viewpoint import Viewpoint
 from world360.report import Progress, no_progress
 
 STAGE_SHARE = 0.6  # the least that one stage keeps, since splats that hide each other each seem needless
+AREA_COST = 0.0015  # in the loss, of each pixel that a splat covers, when overdraw is limited
 SPLAT_COST = 30.0  # of sorting and setting up one splat, in pixels drawn
 
 
@@ -44,8 +44,8 @@ def thin_splats(
         drawn = np.cumsum(pixels[order])
         count = min(count, np.searchsorted(drawn, drawn[-1] * min(1, most_overdraw / layers) ** (1 / left), "right"))
         splats = splats[np.sort(order[: max(1, round(count))])]
-        plan = Plan(3 if left == 1 else 1, len(splats), rates=(0.15, 0.04, 0.02, 0.2, 0.04, 0.0))
-        *_, fetch = train(splats, teachers, plan, NumbaStepper(), seed=left)
+        plan = Plan(3 if left == 1 else 1, len(splats), rates=(0.15, 0.04, 0.05, 0.3, 0.04, 0.0))
+        *_, fetch = train(splats, teachers, plan, NumbaStepper(AREA_COST if most_overdraw < math.inf else 0), seed=left)
         splats = fetch()
         progress("Thinning", stages + 1 - left, stages)
     return splats
@@ -55,16 +55,7 @@ def overdraw(splats: Splats, panoramas: Sequence[Camera]) -> float:
     """How many splats a pixel falls within, on average: the blends that a GPU pays for."""
     table, rng = table_from_splats(splats.with_degree(0)), np.random.default_rng(0)
     faces = [face for camera in panoramas for face in cube_faces(camera, 1, rng)]
-    return float(np.mean([_areas(Drawing(table, 0, face)).sum() / math.prod(face.size) for face in faces]))
-
-
-def _areas(drawing: Drawing) -> Floats:
-    """The pixels in each visible splat's ellipse, which lies within its box."""
-    columns = drawing.footprints.T.astype(np.float64)
-    determinant = columns[footprint.CONIC_XX] * columns[footprint.CONIC_YY] - columns[footprint.CONIC_XY] ** 2
-    sigmas_squared = 2 * np.log(2 ** columns[footprint.LOG2_OPACITY] / footprint.MIN_ALPHA).clip(min=0)
-    box = (columns[footprint.RIGHT] - columns[footprint.LEFT]) * (columns[footprint.BOTTOM] - columns[footprint.TOP])
-    return np.fmin(math.pi * sigmas_squared / np.sqrt(determinant.clip(min=1e-20)), box)
+    return float(np.mean([Drawing(table, 0, face).areas().sum() / math.prod(face.size) for face in faces]))
 
 
 def _survey(splats: Splats, panoramas: Sequence[Camera], rng: np.random.Generator) -> tuple[Floats, Floats, float]:
@@ -78,6 +69,6 @@ def _survey(splats: Splats, panoramas: Sequence[Camera], rng: np.random.Generato
         drawing = Drawing(table, 0, face, rng.integers(0, 2, 3).astype(np.float32))
         signs = (rng.integers(0, 2, drawing.image.shape, np.int8) * 2 - 1).astype(np.float32)
         missed[drawing.visible] += np.square(drawing.gradients(signs)[:, LOGIT])
-        pixels[drawing.visible] += _areas(drawing)
+        pixels[drawing.visible] += drawing.areas()
         seen += math.prod(face.size)
     return missed / np.square(1 - splats.opacities), pixels, pixels.sum() / seen

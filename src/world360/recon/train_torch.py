@@ -15,7 +15,7 @@ from world360.native.arrays import Floats, Ints, Size
 from world360.native.camera import Camera
 from world360.native.raster_adam import BETA_1, BETA_2, EPSILON
 from world360.native.raster_loss import BLOCK, L1_KNEE, SSIM_C1, SSIM_C2, SSIM_SHARE
-from world360.native.raster_table import FINEST, LOG_SCALE, ROTATION, SH
+from world360.native.raster_table import FINEST, LOG_SCALE, LOGIT, ROTATION, SH
 from world360.recon.train_views import View
 
 Rasteriser = Callable[[Tensor, int, Sequence[Camera], Tensor], Tensor]
@@ -69,7 +69,9 @@ class TorchStepper:
         correction = drawn * square[:, FINEST:].sqrt() / mean[:, FINEST:].clamp(min=EPSILON)
         step = (mean * correction).div_(square.sqrt().add_(EPSILON))
         log_scales = table[:, LOG_SCALE:ROTATION]
-        step[:, :LOG_SCALE] *= log_scales.mean(dim=1, keepdim=True).exp()
+        log_size = log_scales.mean(dim=1, keepdim=True)
+        step[:, :LOG_SCALE] *= log_size.exp()
+        step[:, ROTATION:LOGIT] *= (log_size - log_scales.amax(dim=1, keepdim=True)).exp()
         table.addcmul_(step, rules[0], value=-1).clamp_(rules[1], rules[2])
         log_scales.clamp_(min=table[:, FINEST:].clone())
 

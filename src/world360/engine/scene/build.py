@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from world360.engine.scene.prior import layout_depth
@@ -14,6 +15,7 @@ from world360.engine.scene.survey import CAMERA_HEIGHT, scale_finding
 from world360.engine.settings import Settings
 from world360.errors import InputError
 from world360.files import replacing
+from world360.native.arrays import Image
 from world360.native.remap import resize_erp
 from world360.native.splats import Splats
 from world360.recon.layout import with_receding_sky
@@ -26,8 +28,8 @@ from world360.recon.train_numba import NumbaStepper
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Finding, Progress, Report
 
-STILL_BUDGET, STILL_WIDTH = 300_000, 2048  # a wider panorama is shrunk, unless its budget is larger too
-_SEEDS_PER_PIXEL = 0.06  # of one panorama, for each eight depth maps
+STILL_BUDGET, STILL_WIDTH = 400_000, 2048  # a wider panorama is shrunk, unless its budget is larger too
+_SEEDS = 126_000  # for up to eight depth maps of panoramas as wide as STILL_WIDTH
 _EFFORT = {"realtime": 0.5, "draft": 0.5, "default": 1, "quality": 3}  # multiplies the rounds
 _PUBLISH_SECONDS = 5.0
 _RASTERISERS = {"numba": "Numba on the CPU", "gsplat": "gsplat on CUDA", "torch": "plain PyTorch on the GPU"}
@@ -95,10 +97,17 @@ def _fit_still(viewpoint: Viewpoint, settings: Settings, report: Report, progres
     camera, image = viewpoint.camera.resized((2 * height, height)), resize_erp(viewpoint.image, (2 * height, height))
     surface = Surface(Viewpoint(camera, image, with_receding_sky(viewpoint.depth), viewpoint.weight))
     shell = backdrop(surface, budget, at_sky=False)
-    plan, stepper = Plan(round(8 * _EFFORT[settings.preset]), budget - len(shell)), NumbaStepper()
+    plan, stepper = Plan(round(_still_rounds(image) * _EFFORT[settings.preset]), budget - len(shell)), NumbaStepper()
     rounds = train(seed_splats([surface], plan.budget), [surface.viewpoint], plan, stepper, seed=settings.seed)
     splats = _run(rounds, plan, shell, progress, lambda splats: None)
     return _reported(splats, "fitted to one viewpoint", stepper, report)
+
+
+def _still_rounds(panorama: Image) -> float:
+    """More for a picture that a slight blur harms more, and for a small one, whose rounds are cheap."""
+    middle = panorama[len(panorama) // 4 : -len(panorama) // 4]
+    blurred = cv2.PSNR(middle, cv2.GaussianBlur(middle, (5, 5), 1))
+    return float(np.clip(36 - blurred, 5, 16) * np.clip(STILL_WIDTH / panorama.shape[1], 1, 1.5))
 
 
 def _train_walk(
@@ -110,7 +119,8 @@ def _train_walk(
     publish: Callable[[Splats], None],
 ) -> Splats:
     middle = surfaces[len(surfaces) // 2]
-    wanted = round(_SEEDS_PER_PIXEL * math.prod(middle.viewpoint.camera.size) * max(1, len(surfaces) / 8) ** 0.7)
+    detail, extent = middle.viewpoint.camera.width / STILL_WIDTH, max(1, len(surfaces) / 8)
+    wanted = round(_SEEDS * detail**1.5 * extent**0.7)
     wanted = min(max(wanted, 5000), (settings.max_splats or 10**9) // 2)
     shell, seeds = backdrop(middle, 2 * wanted, at_sky=True), seed_splats(surfaces, wanted)
     publish(Splats.concatenate([shell, seeds]))
@@ -141,8 +151,8 @@ def _run(
 def walk_plan(on_gsplat: bool, effort: float, seeds: int, viewpoints: int) -> Plan:
     """Fewer viewpoints are each repeated more. gsplat has time for more steps, splats and harmonics."""
     repeats = min(4, max(1, round(VIEWPOINTS_PER_ROUND / viewpoints)))
-    rates = 0.3, 0.07, 0.03, 0.3, 0.06, 0.004
-    plan = Plan(round(8 * effort), round(2.4 * seeds), repeats, 1, 0.75, 0.5, 0.6, rates, decay=0.1)
+    rates = 0.3, 0.07, 0.1, 0.5, 0.06, 0.004
+    plan = Plan(round(8 * effort), round(2.4 * seeds), repeats, 1, 0.75, 0.5, 0.6, rates, decay=0.12)
     return replace(plan, budget=6 * seeds, repeats=6 * repeats, degree=3, coarse_share=0.2) if on_gsplat else plan
 
 

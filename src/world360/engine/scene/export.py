@@ -50,7 +50,7 @@ def export_world(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> Export:
-    """Write a finished world's files for `target` into `output`, by default exports/TARGET in the world's folder.
+    """Write a finished world's files for `target` into `output`, by default export-TARGET in the world's folder.
 
     `at` is the second that the skybox shows. The origin is on the floor under the camera at that moment.
     """
@@ -59,7 +59,7 @@ def export_world(
     if target not in TARGETS:
         raise InputError(f"there is no target {target!r}; choose from {', '.join(TARGETS)}")
     rules = TARGETS[target]
-    folder = Path(output or world.folder / "exports" / (target if at is None else f"{target}-{at:g}s"))
+    folder = Path(output or world.folder / (f"export-{target}" if at is None else f"export-{target}-{at:g}s"))
     if (folder / RECORD).exists():
         raise OutputError(f"{folder}: holds a world, which an export would replace; choose another folder")
 

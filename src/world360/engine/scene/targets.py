@@ -23,7 +23,7 @@ TARGETS = {
         f"{_Y_UP} skybox.png is turned for a three.js scene.background; in Unity, rotate it by 180°.",
         sky_yaw=90,
         most_splats=300_000,
-        most_overdraw=12,
+        most_overdraw=20,
     ),
     "godot": Target(f"{_Y_UP} skybox.png is turned for a PanoramaSkyMaterial.", sky_yaw=180),
     "unity": Target(
