@@ -149,7 +149,10 @@ def _is_open_air(scene: Scene, sky: Mask, share: float, wall: Floats) -> bool:
     """Lamps, windows and pale walls also pass for sky. `share` is its part of the picture's top."""
     red, _, blue = scene.tones[sky].mean(axis=0)
     walled, upright = wall[sky].mean(), scene.uprightness[sky].mean()
-    is_likely = share > 0.08 if blue > red + 0.15 else share > 0.18 and upright < 0.25
+    is_blue = blue > red + 0.15
+    if is_blue and share > 0.15 and np.median(scene.roughness[sky]) > 0.22:  # through bare trees
+        return True
+    is_likely = share > 0.08 if is_blue else share > 0.18 and upright < 0.25
     return bool(is_likely and walled + upright < 0.45 and (walled < 0.28 or share > 0.7))
 
 
@@ -198,8 +201,8 @@ def _describe(scene: Scene, side: int, kind: Kind, foreign: Floats, own: Mask) -
         land = ((scene.seen & ~own).sum(axis=1) > 0.15 * scene.seen.sum(axis=1))[:, None]
         low = scene.latitudes < min(scene.latitudes[land].max(initial=0), 0.5 * scene.top)
         contrast = ramp(distance_to(~own | scene.sun | specks | low), 1.5, 3.5)
-        if contrast.any():  # a cloudless sky has no detail worth copying
-            contrast *= ramp((scene.look[..., 0] - shading[..., 0])[contrast > 0].std(), 0.015, 0.035)
+        cloudiness = blur_within(np.abs(scene.look[..., :1] - shading[..., :1]), contrast > 0, 2)[..., 0]
+        contrast *= np.maximum(ramp(cloudiness, 0.02, 0.05), 0.01)  # clear sky has no detail worth copying
     elif kind in _MOST_CONTRAST:
         contrast *= min(1, _MOST_CONTRAST[kind] / (float((scene.tones - shading)[inner].std()) + 1e-6))
     if not kind.is_unseen:  # a sliver, enlarged over a whole cap, would show only its flaws

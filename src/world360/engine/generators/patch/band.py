@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from world360.engine.generators.patch.backdrop import Kind
 from world360.engine.generators.patch.grid import blur
 from world360.engine.generators.patch.pieces import HIGHEST_UPRIGHT, upright
 from world360.engine.generators.patch.quilt import PICTURE, Choice, Place, Quilt
@@ -23,7 +24,7 @@ def circle_band(quilt: Quilt) -> None:
     core, rows = outside <= -0.2 * (top - bottom), np.flatnonzero(outside < 8)
     sources = np.flatnonzero(2 * scene.usable[core].sum(axis=0) > core.sum())
     labels, tried = quilt.patchwork.labels.reshape(scene.shape), np.zeros(columns, bool)
-    phase = random.uniform(0, 2 * np.pi)
+    phase, unwanted = random.uniform(0, 2 * np.pi), _unwanted(quilt)
     while len(sources):
         bare = ((labels[core] == EMPTY).mean(axis=0) > 0.3) & ~tried
         edges = np.flatnonzero(bare & ~(np.roll(bare, 1) & np.roll(bare, -1)))
@@ -38,7 +39,7 @@ def circle_band(quilt: Quilt) -> None:
         # The skyline swells and sinks on its way round, so that no two copies of a thing are the same size.
         scale = (0.35 * np.sin(2 * longitude + phase) - 0.12) * min(gap / 40, 1)
         limits = (0, scale - 0.16, -0.1, -0.4), (0, scale + 0.16, 0.25, 0.4)
-        tolls, fits = _repetition(quilt, longitude), []
+        tolls, fits = _repetition(quilt, longitude) + unwanted, []
         # The last piece need not be kept to its end: the new one joins it wherever that goes best.
         # A shorter piece is a last resort, but has more of the source to choose from.
         backs = range(0, 1 + int(min(length / 2, gap / scene.cell_degrees)), max(5, length // 7))
@@ -66,5 +67,16 @@ def _repetition(quilt: Quilt, longitude: float) -> Floats:  # -> [N]
     uses = 3 * np.bincount(work.origins[shown] % columns, nearness, columns) / np.maximum(scene.seen.sum(axis=0), 1)
     uses = blur(uses[None].astype(np.float32), 2)
     uses -= uses[0, scene.seen.any(axis=0)].mean()
-    glare = np.float32(0.3) * scene.sun.any(axis=0)
-    return (0.35 * (scene.rarity + 0.15) * uses + 0.3 * scene.rarity + glare).ravel()
+    return (0.35 * (scene.rarity + 0.15) * uses).ravel()
+
+
+def _unwanted(quilt: Quilt) -> Floats:  # -> [N]
+    """The cost of showing a landmark, the sun's glare, or a thing so near that the picture cuts it off."""
+    scene = quilt.scene
+    columns = np.float32(0.3) * scene.sun.any(axis=0)
+    for backdrop in quilt.backdrops.values():
+        if backdrop.kind in (Kind.SKY, Kind.GROUND):
+            rim = scene.seen & ~np.roll(scene.seen, 3 * backdrop.side, axis=0)
+            cut_off = (backdrop.foreign * rim).sum(axis=0) / np.maximum(rim.sum(axis=0), 1)
+            columns += (0.25 if backdrop.kind is Kind.SKY else 0.08) * cut_off
+    return (0.3 * scene.rarity + columns).ravel()
