@@ -1,38 +1,49 @@
 import cv2
 import numpy as np
 
-from world360.recon.tracks import CornerTracks, follow
+from world360.recon.tracks import find_corners, follow, inside
+from world360.recon.tracks_affine import align_patches, cut_patches
+
+NOTHING = np.empty((0, 2))
 
 
-def texture(seed, size=(400, 160)):
-    noise = np.random.default_rng(seed).random(size[::-1], np.float32)
+def texture(seed):
+    noise = np.random.default_rng(seed).random((160, 400), np.float32)
     return cv2.normalize(cv2.GaussianBlur(noise, (0, 0), 2), None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
 
 
-def test_tracks_follow_a_slide_and_are_replenished():
-    scene, tracks, starts = texture(0), CornerTracks(100), {}
-    for shift in range(0, 200, 5):
-        corners = tracks.add(np.ascontiguousarray(scene[:, shift : shift + 200]))
-        assert len(corners.ids) >= 80
-        assert (np.diff(corners.ids) > 0).all()
-        in_scene = corners.points + np.array([shift, 0])
-        errors = [
-            np.abs(point - starts.setdefault(i, point)).max() for i, point in zip(corners.ids, in_scene, strict=True)
-        ]
-        assert np.percentile(errors, 90) < 0.1
-    assert corners.ids.max() > 150
+def test_corners_keep_away_from_those_taken_and_from_the_mask():
+    taken, mask = find_corners(texture(0), 30, 12, NOTHING), np.zeros((160, 400), np.uint8)
+    mask[:, 200:] = 1
+    fresh = find_corners(texture(0), 50, 12, taken, mask)
+    assert len(fresh) == 50 and fresh[:, 0].min() > 200
+    assert np.linalg.norm(fresh[:, None] - taken, axis=2).min() > 11
+    assert not len(find_corners(0 * mask, 50, 12, NOTHING))
 
 
-def test_a_prediction_carries_tracks_over_a_large_step():
-    scene, tracks = texture(1), CornerTracks(100, levels=1)
-    first = tracks.add(scene)
-    second = tracks.add(np.roll(scene, 90, axis=1), lambda points: points + np.array([88, 1]))
-    assert len(np.intersect1d(first.ids, second.ids)) > 60
+def test_a_guess_carries_points_over_a_large_step():
+    points, step = find_corners(texture(1), 100, 8, NOTHING), np.array([90, 0])
+    found, kept = follow(texture(1), np.roll(texture(1), 90, axis=1), points, points + step - 2, levels=1)
+    assert kept.mean() > 0.6
+    assert np.median(np.abs(found - points - step)[kept]) < 0.02
 
 
-def test_points_are_lost_in_another_picture_and_a_blank_one_has_none():
-    points = CornerTracks(100).add(texture(2)).points
+def test_points_are_lost_in_another_picture():
+    points = find_corners(texture(2), 100, 8, NOTHING)
     assert follow(texture(2), texture(3), points)[1].mean() < 0.3
-    tracks = CornerTracks(100)
-    assert not len(tracks.add(np.zeros((160, 400), np.uint8)).ids)
-    assert len(tracks.add(texture(2)).ids) == 100
+    patches = cut_patches(texture(2), points, np.arange(100))
+    assert len(align_patches(patches, texture(3), patches.warps)) < 15
+
+
+def test_patches_do_not_drift_as_the_picture_grows_turns_and_darkens():
+    points = find_corners(texture(4), 200, 8, NOTHING)
+    patches = cut_patches(texture(4), points, np.arange(200))
+    for step in range(1, 41):
+        motion = cv2.getRotationMatrix2D((200, 80), step / 2, 1 + step / 80)
+        picture = cv2.warpAffine(texture(4), motion, (400, 160), flags=cv2.INTER_CUBIC) * (1 - step / 100)
+        truth, warps = (points[patches.ids] - 0.5) @ motion[:, :2].T + motion[:, 2] + 0.5, patches.warps.copy()
+        warps[..., 2] = truth + 0.7
+        patches = align_patches(patches, picture.astype(np.uint8), warps)
+    truth = (points - 0.5) @ motion[:, :2].T + motion[:, 2] + 0.5
+    assert len(patches) > 0.8 * inside(truth, picture, 12).sum()
+    assert np.median(np.linalg.norm(patches.points - truth[patches.ids], axis=1)) < 0.08

@@ -30,10 +30,13 @@ class Bundle:
     focal_sigma: float  # of log focal, from the matches alone
 
 
-def adjust(rotations: Floats, focal: float, links: Sequence[Link], *, fixed_focal: bool = False) -> Bundle:
-    """Refine `rotations` (world_from_camera; the first stays) and `focal`. The links must join all the views."""
+def adjust(rotations: Floats, focal: float, links: Sequence[Link], imposed: float | None = None) -> Bundle:
+    """Refine `rotations` (world_from_camera; the first stays) and `focal`. The links must join all the views.
+
+    With an `imposed` focal length, the rotations are moved from fitting `focal` to fitting that.
+    """
     if not links:
-        return Bundle(rotations, focal, math.inf)
+        return Bundle(rotations, imposed or focal, math.inf)
     matches = Matches(
         *(np.concatenate([getattr(link.matches, name) for link in links]) for name in vars(links[0].matches))
     )
@@ -44,15 +47,15 @@ def adjust(rotations: Floats, focal: float, links: Sequence[Link], *, fixed_foca
     unknowns = np.column_stack([3 * first[:, None] + np.arange(3), 3 * second[:, None] + np.arange(3), 0 * first - 1])
     start_focal = focal
 
-    for _ in range(12):
+    for round_ in range(12):
         terms = linearise(matches, (rotations[first].swapaxes(1, 2) @ rotations[second])[owner], focal)
         terms = np.delete(terms, 4, axis=2)  # no zoom
         terms[~observed[owner], :, 3] = 0
-        # Each link is weighed by its own scatter, so that one with parallax or blur counts for little.
-        squared = np.square(terms[..., 4]).sum(axis=1) * matches.weight
-        variance = np.square(np.add.reduceat(np.sqrt(squared), starts) / counts) + _LEAST_NOISE**2
-        variance = np.where(observed, variance, _LEAST_NOISE**2)[owner]
-        weights = matches.weight / (variance + squared / 2 * observed[owner])
+        if not round_ or imposed in (None, start_focal):  # the misfit of an imposed lens is shared by all links
+            # Each link is weighed by its own scatter, so that one with parallax or blur counts for little.
+            squared = np.square(terms[..., 4]).sum(axis=1) * matches.weight * observed[owner]
+            variance = np.square(np.add.reduceat(np.sqrt(squared), starts) / counts) + _LEAST_NOISE**2
+            weights = matches.weight / (variance[owner] + squared / 2)
         weighted = terms * np.sqrt(weights)[:, None, None]
         blocks = np.array([rows.T @ rows for rows in np.split(weighted.reshape(-1, 5), 2 * starts[1:])])  # [L, 5, 5]
 
@@ -66,10 +69,10 @@ def adjust(rotations: Floats, focal: float, links: Sequence[Link], *, fixed_foca
         by_error, by_focal = np.linalg.solve(normal[3:-1, 3:-1], np.column_stack([gradient, normal[-1]])[3:-1]).T
         information = max(normal[-1, -1] - normal[-1, 3:-1] @ by_focal, 1e-9)
         pull = gradient[-1] - normal[-1, 3:-1] @ by_error + math.log(focal / start_focal)
-        zoom = 0.0 if fixed_focal else float(np.clip(-pull / (information + 1), -0.3, 0.3))
+        zoom = math.log(imposed / focal) if imposed else float(np.clip(-pull / (information + 1), -0.3, 0.3))
         steps = np.vstack([np.zeros(3), -(by_error + by_focal * zoom).reshape(-1, 3)])
         rotations = np.array([rotation_from_vector(step) for step in steps]) @ rotations
-        focal *= math.exp(zoom)
+        focal = imposed or focal * math.exp(zoom)
         if abs(zoom) < 1e-4 and np.abs(steps).max() < 1e-4:
             break
     return Bundle(rotations, focal, _focal_sigma(blocks[observed], information))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from world360.native.arrays import Floats, Mask
-from world360.recon.rotations import TOLERANCE, Matches, Turn, linearise, rotation_from_vector, unit
+from world360.recon.rotations import GUESS_WEIGHT, TOLERANCE, Matches, Turn, linearise, rotation_from_vector, unit
 
 _FAR_WEIGHT = 0.03  # how much a point is expected to show no parallax; it settles a turn against a sideways step
 
@@ -41,7 +41,9 @@ def fit_travel(matches: Matches, guess: Turn, heading: Floats | None = None) -> 
             off, parallax = across @ steps, along @ steps
             normal = (across / np.square(1 + np.square(off / scale))).swapaxes(1, 2) @ across
             normal += (along * (_FAR_WEIGHT / np.square(1 + np.square(parallax / scale)))).swapaxes(1, 2) @ along
-            steps[:, :3] = np.linalg.solve(normal[:, :3, :3] + 1e-3 * turn.focal**2 * np.eye(3), -normal[:, :3, 3:])
+            steps[:, :3] = np.linalg.solve(
+                normal[:, :3, :3] + GUESS_WEIGHT * turn.focal**2 * np.eye(3), -normal[:, :3, 3:]
+            )
         off, parallax = (across @ steps)[..., 0], (along @ steps)[..., 0]
         squared = off**2 + np.minimum([parallax, -parallax], 0) ** 2  # [2, H, N]: forwards, and backwards
         costs = (squared / (squared + TOLERANCE**2)).sum(axis=2)

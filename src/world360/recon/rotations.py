@@ -10,7 +10,7 @@ from world360.native.arrays import Floats, Ints, Mask, Size
 
 TOLERANCE = 0.8  # pixels between a match and a model that explains it
 _NOISE = 0.3  # pixels; the scale of the robust loss
-_GUESS_WEIGHT = 0.01  # of one match; it decides only what the matches leave open
+GUESS_WEIGHT = 0.01  # of one match; it decides only what the matches leave open
 
 
 def rotation_from_vector(vector: Floats) -> Floats:
@@ -19,6 +19,11 @@ def rotation_from_vector(vector: Floats) -> Floats:
 
 def vector_from_rotation(rotation: Floats) -> Floats:
     return cv2.Rodrigues(rotation)[0].ravel()
+
+
+def between(first: Floats, second: Floats, share: float) -> Floats:
+    """The rotation that lies a share of the way from one to another."""
+    return first @ rotation_from_vector(share * vector_from_rotation(first.T @ second))
 
 
 def rays_through(points: Floats, focal: float) -> Floats:  # [N, 2] -> [N, 3], not of unit length
@@ -55,6 +60,10 @@ class Matches:
 
     def __getitem__(self, chosen: Mask | Ints) -> "Matches":
         return Matches(self.first[chosen], self.second[chosen], self.shape[chosen], self.weight[chosen])
+
+    @property
+    def is_corner(self) -> Mask:
+        return np.square(self.shape).sum(axis=(1, 2)) > 1.2
 
     def errors(self, predicted: Floats) -> Floats:  # [N, 2] -> [N]
         """How far points in the first picture are from the features there."""
@@ -131,7 +140,7 @@ def _triples(count: int) -> Ints:
 
 def fit_turn(matches: Matches, guess: Turn, focal_sigma: float, *, zooming: bool = False) -> Turn:
     """The turn that most matches agree on, within some degrees of `guess`. Log focal may move by `focal_sigma`."""
-    turning = _GUESS_WEIGHT * guess.focal**2
+    turning = GUESS_WEIGHT * guess.focal**2
     stiffness = np.array([turning, turning, turning, (_NOISE / focal_sigma) ** 2, turning if zooming else 1e15])
     damping = np.diag(stiffness)
     terms = linearise(matches, guess.rotation, guess.focal, guess.zoom)

@@ -1,6 +1,7 @@
 """A kept picture that later frames are measured against, and the ways of finding a frame from it."""
 
-from functools import cache
+from dataclasses import replace
+from functools import cache, cached_property
 
 import cv2
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from world360.engine.tracking.sighting import FEWEST, Sighting, explain
 from world360.native.arrays import Floats, Image, Size
 from world360.recon.rotations import (
+    TOLERANCE,
     Matches,
     Turn,
     rotation_from_vector,
@@ -18,6 +20,7 @@ _BLOCK = 4  # pixels between candidate features
 _CELL = 6  # blocks along a cell's side; each cell gives one feature
 _QUICK = 64  # features followed into an ordinary frame
 _FAINT = 2.0  # the least mean squared gradient of a feature, in `detail`
+FIXED_LENS = 1e-6  # a `focal_sigma` that leaves the lens as it is
 _CRISP = 30.0  # the mean squared gradient at which a feature has half its full weight
 
 
@@ -63,14 +66,24 @@ class Anchor:
             return None
         found, difference = flow(self._detail, detail(self._warp(grey, guess)), self._points[chosen], expected, 2)
         alike = difference < 0.7 * self._contrast[chosen]
-        followed = chosen[alike]
+        first, second = self._points[chosen] - self._centre, guess.inverse.carry(found - self._centre)
+        matches = Matches(first, second, self._shape[chosen], self._weight[chosen])
+        # What alone stays put along the bottom is a caption or a car's bonnet, and moves with the camera.
+        stuck, low = alike & (matches.errors(second) < TOLERANCE), first[:, 1] > self.size[1] / 4
+        if stuck[low].sum() >= max(FEWEST, 0.8 * stuck.sum()) and (~low).sum() >= 2 * FEWEST:
+            free = ~(stuck & low)
+            chosen, matches, alike = chosen[free], matches[free], alike[free]
+        followed, matches = chosen[alike], matches[alike]
         if len(followed) < FEWEST:
             return None
-        first, second = self._points[followed] - self._centre, guess.inverse.carry(found[alike] - self._centre)
-        matches = Matches(first, second, self._shape[followed], self._weight[followed])
         sighting = explain(matches, guess, focal_sigma, last, self.size)
         sighting.features, sighting.expected = followed, len(chosen)
         return sighting if sighting.explained.sum() >= FEWEST and sighting.support > 0.15 else None
+
+    def follow_blurred(self, grey: Image, guess: Turn, last: Sighting | None) -> Sighting | None:
+        """As `follow`, with both pictures softened until motion blur hardly tells them apart."""
+        sighting = self._softened.follow(_soften(grey), guess, FIXED_LENS, last and replace(last, features=None))
+        return sighting and replace(sighting, features=None, is_blurred=True)
 
     def shifted(self, grey: Image, guess: Turn) -> Turn:
         """`guess`, corrected by the shift that best aligns the two pictures."""
@@ -83,6 +96,10 @@ class Anchor:
         nudge = np.arctan(np.nan_to_num([-down, right, 0]) * 3 / guess.focal)
         return Turn(rotation_from_vector(nudge) @ guess.rotation, guess.focal, guess.zoom)
 
+    @cached_property
+    def _softened(self) -> "Anchor":
+        return Anchor(_soften(self.grey))
+
     def _warp(self, grey: Image, turn: Turn) -> Image:
         """A frame as the anchor's camera would see it."""
         to_indices, from_indices = np.eye(3), np.eye(3)
@@ -90,6 +107,10 @@ class Anchor:
         matrix = to_indices @ turn.inverse.homography @ from_indices
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpPerspective(grey, matrix, self.size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def _soften(grey: Image) -> Image:
+    return cv2.GaussianBlur(grey, None, 3.5)
 
 
 @cache

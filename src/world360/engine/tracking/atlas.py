@@ -15,6 +15,7 @@ from world360.recon.rotations import Matches, Turn, spread_points
 
 USABLE_LENS = 0.04  # the sigma of log focal below which a measurement beats a guess
 MOST_TRAVELLING = 32  # stations whose path is found together
+_PARALLAX_BIAS = 0.025  # of log focal, in a pan that shows some parallax
 _SURE_PATH = 0.5  # the least `Odometry.sure_share`
 
 
@@ -77,9 +78,10 @@ class Atlas:
     def measure(self, known_sigma: float) -> None:
         """Adjust the stations as a camera that only turns; the lens too, if they measure it about as well as known."""
         bundle = adjust(self.rotations, self.focal, self._links)
-        self.focal_sigma = math.inf if self.travels else bundle.focal_sigma
+        bias = _PARALLAX_BIAS if self.stations[-1].place else 0.0
+        self.focal_sigma = math.inf if self.travels else math.hypot(bundle.focal_sigma, bias)
         if self.focal_sigma >= min(USABLE_LENS, 2 * known_sigma):
-            bundle = adjust(self.rotations, self.focal, self._links, fixed_focal=True)
+            bundle = adjust(self.rotations, self.focal, self._links, self.focal)
         self._place(bundle.rotations, bundle.focal)
 
     def measure_path(self) -> None:
@@ -98,7 +100,7 @@ class Atlas:
             self.odometry = self.odometry.with_focal(focal * self.stations[0].zoom)
             self._place(self.odometry.scene.rotations, focal)
         elif focal != self.focal:
-            self._place(adjust(self.rotations, focal, self._links, fixed_focal=True).rotations, focal)
+            self._place(adjust(self.rotations, self.focal, self._links, focal).rotations, focal)
 
     def _view(self, station: Station) -> View:
         anchor, step = station.anchor, station.step

@@ -17,7 +17,7 @@ from world360.native.arrays import Floats, Size
 from world360.native.camera import Camera, angles_from_rotation, rotation_from_angles
 from world360.recon.colmap_worker import ColmapError, call_in_worker
 from world360.recon.gravity import levelling
-from world360.recon.rotations import rotation_from_vector, unit, vector_from_rotation
+from world360.recon.rotations import between, unit, vector_from_rotation
 from world360.report import Finding, Report
 
 _BASELINE = 0.06  # between keyframes, over the distance to a typical point
@@ -79,8 +79,7 @@ class GivenCameras:
         known, rotations, positions, fovs = list(self._cameras.values()), [], [], []
         for place in np.interp(range(self._count), list(self._cameras), range(len(known))):
             before, after, share = known[math.floor(place)], known[math.ceil(place)], place % 1
-            turn = vector_from_rotation(before.rotation.T @ after.rotation)
-            rotations.append(before.rotation @ rotation_from_vector(share * turn))
+            rotations.append(between(before.rotation, after.rotation, share))
             positions.append(before.position + share * (after.position - before.position))
             fovs.append(before.fov_x + share * (after.fov_x - before.fov_x))
         return np.array(rotations), np.array(positions), np.array(fovs)

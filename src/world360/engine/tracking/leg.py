@@ -10,22 +10,23 @@ import cv2
 import numpy as np
 
 from world360.engine.media.source import SourceFrame
-from world360.engine.tracking.anchor import Anchor
+from world360.engine.tracking.anchor import FIXED_LENS, Anchor
 from world360.engine.tracking.atlas import MOST_TRAVELLING, USABLE_LENS, Atlas, Station
 from world360.engine.tracking.clues import Clues
 from world360.engine.tracking.recognition import Portrait
 from world360.engine.tracking.sighting import FEWEST, Motion, Sighting
 from world360.native.arrays import Floats, Image, Ints, Size
 from world360.recon.odometry import locate
-from world360.recon.rotations import Turn, refocus, rotation_from_vector, vector_from_rotation
+from world360.recon.rotations import Turn, between, refocus, rotation_from_vector, vector_from_rotation
 
 UNKNOWN_LENS = 0.3  # sigma of log focal, over the lenses that people use
 _STRIDE = 1 / 6  # of the picture, between anchors
 _PARALLAX = 12.0  # pixels between anchors, for all but the nearest things
+_FADED = 0.45  # the support at which an anchor has served its time
 _MOST_TURNING = 200  # stations
 _LONGEST_GAP = 12  # frames that may be bridged by guessing, before gravity is measured afresh
 _RICH = 3 * FEWEST  # features of a picture that can be tracked well
-_COLUMNS = 6  # of the log
+_COLUMNS = 7  # of the log
 
 
 class Event(Enum):
@@ -45,13 +46,14 @@ class Leg:
         self.follows_gap: bool = before is not None and before._gap > _LONGEST_GAP
         self.step: Floats = before.step if before else np.zeros(3)  # the last frame's turn, in its own axes
         self._gap = 0  # frames since one was last tracked
-        self._log = array("d")  # for each frame: its station, and from there its rotation vector, focal and zoom
+        self._log = array("d")  # for each frame: its station; the rotation vector, focal and zoom from there; its gap
         self._sights: deque[tuple[int, Ints, Floats]] = deque(maxlen=2000)  # frame, its anchor's features, pixels
         self._current, self._turn = 0, Turn(np.eye(3), focal * zoom)  # the last frame, as a turn from a station
         self._last: Sighting | None = before._last if before else None
         self._known_lens: float = before._lens_sigma if before else UNKNOWN_LENS
         self._adjusted_at = 1
-        self._portrait, self._misses = Portrait(self._station.anchor, frame), 0  # failures to recognise, in a row
+        self._portrait = Portrait(self._station.anchor, frame)
+        self._misses: int = before._misses if before else 0  # failures to recognise a frame, in a row
         self._frame, self._grey = frame, grey
         self._thumbnail = self._key_thumbnail = _thumbnail(grey)
         self._record()
@@ -83,6 +85,9 @@ class Leg:
         momentum = 0.0 if self._leaps else 0.9
         guess = replace(self._turn, rotation=self._turn.rotation @ rotation_from_vector(momentum * self.step))
         sighting = self._find(self._current, grey, guess, self._last, quick=True)
+        if (sighting is None or sighting.support < 0.25) and not self._leaps and self._misses < 3:
+            blurred = self._station.anchor.follow_blurred(grey, guess, self._last)
+            sighting = blurred if blurred and blurred.support > _FADED else sighting
         event = Event.FRAME
         if sighting is not None:
             self._accept(sighting)
@@ -117,12 +122,16 @@ class Leg:
         turns = np.array([rotation_from_vector(vector) for vector in log[:, 1:4].copy()])
         turns[moved] = refocus(turns[moved], log[moved, 4], atlas.focal * zooms[moved], atlas.size)
         rotations = atlas.rotations[hosts] @ turns
+        known = np.flatnonzero((log[:, 6] == 0) | ~moved)
+        for frame in np.setdiff1d(range(known[-1]), known):  # lost, and found again later
+            before, after = known[np.searchsorted(known, frame) - 1 :][:2]
+            rotations[frame] = between(rotations[before], rotations[after], (frame - before) / (after - before))
         if atlas.odometry is None:
             return rotations, np.zeros((len(log), 3)), zooms * (1 if atlas.travels else log[:, 5])
         scene, station_frames = atlas.odometry.scene, {station.frame for station in atlas.stations}
         positions = scene.positions[hosts]
-        between = (sight for sight in self._sights if sight[0] not in station_frames)
-        for (host, _), group in groupby(between, lambda sight: (hosts[sight[0]], sight[0] // 40)):
+        ordinary = (sight for sight in self._sights if sight[0] not in station_frames)
+        for (host, _), group in groupby(ordinary, lambda sight: (hosts[sight[0]], sight[0] // 40)):
             frames, features, pixels = zip(*group, strict=True)
             rows = list(frames)
             rotations[rows], positions[rows] = locate(scene, host, rotations[rows], features, pixels)
@@ -152,7 +161,8 @@ class Leg:
         last = self._last
         if last is not None and last.features is not None and last.motion != "fixed" and not self._gap:
             self._sights.append((len(self), last.features.astype(np.uint8), last.matches.second.astype(np.float32)))
-        self._log.extend([self._current, *vector_from_rotation(self._turn.rotation), self._turn.focal, self._turn.zoom])
+        turn = self._turn
+        self._log.extend([self._current, *vector_from_rotation(turn.rotation), turn.focal, turn.zoom, self._gap])
 
     def _accept(self, sighting: Sighting) -> None:
         before = self._turn.refocused(sighting.turn.focal, self.atlas.size)
@@ -170,7 +180,7 @@ class Leg:
         if sigma < USABLE_LENS or (last is not None and last.motion == "travelling"):
             guess = guess.refocused(self.atlas.focal * station.zoom, self.atlas.size)
         if quick and sigma < 0.01:
-            sigma = 1e-6  # a few features could only make it worse
+            sigma = FIXED_LENS  # a few features could only make it worse
         sighting = anchor.follow(grey, guess, sigma, last, quick=quick)
         if sighting is None or (sighting.support < 0.5 and sighting.motion != "fixed"):
             retry = anchor.follow(grey, anchor.shifted(grey, guess), sigma, last, quick=quick)
@@ -188,8 +198,9 @@ class Leg:
     def _is_stale(self, sighting: Sighting) -> bool:
         if sighting.motion == "travelling" and np.percentile(np.hypot(*sighting.parallax.T), 80) > _PARALLAX:
             return True
-        faded = sighting.support < (0.25 if sighting.motion == "fixed" else 0.45)
-        return faded or bool(self._distance(sighting.turn.rotation, sighting.turn.zoom) > _STRIDE)
+        stride = _STRIDE * (1 + sighting.is_blurred)  # a sharp frame may come soon
+        faded = sighting.support < (0.25 if sighting.motion == "fixed" else _FADED)
+        return faded or bool(self._distance(sighting.turn.rotation, sighting.turn.zoom) > stride)
 
     def _move_on(self, frame: SourceFrame, grey: Image, guess: Turn, rough: Sighting | None) -> Event:
         """Leave the current anchor, for an earlier one that fits or for this frame."""
@@ -216,7 +227,7 @@ class Leg:
 
     def _recognise(self, portrait: Portrait) -> Sighting | None:
         """This is slow, so after a few failures it is only tried now and then."""
-        if portrait.anchor.feature_count < _RICH or (self._misses >= 3 and len(self) % 15):
+        if portrait.anchor.feature_count < _RICH or (self._misses >= 3 and len(self) % 12):
             return None
         if self._portrait.anchor is not self._station.anchor:
             self._portrait = Portrait(self._station.anchor)
@@ -244,7 +255,8 @@ class Leg:
         calm = self._distance(rotation_from_vector(self.step)) < 0.08
         textured = min(anchor.feature_count, self._station.anchor.feature_count) >= _RICH
         likeness = cv2.matchTemplate(_thumbnail(anchor.grey), self._thumbnail, cv2.TM_CCOEFF_NORMED).item()
-        return bool(self._gap == 0 and calm and textured and likeness < (0.1 if self._leaps else 0.6))
+        was_good = not self._leaps and (self._last is None or self._last.support > _FADED)
+        return bool(self._gap == 0 and calm and textured and likeness < (0.9 if was_good else 0.1))
 
     def _nearby(self) -> Floats:
         """Every station's distance from the last frame; infinite for the current one, and those of other places."""

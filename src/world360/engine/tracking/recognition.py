@@ -39,6 +39,7 @@ class Portrait:
         top, mutual = likeness[rows, best], likeness.argmax(axis=0)[best] == rows
         likeness[rows, best] = 0
         clear = mutual & (1 - top < 0.85**2 * (1 - likeness.max(axis=1)))
+        clear &= np.hypot(*(first - second[best]).T) > 1  # or it is a caption, or could have been followed
         pairs = np.unique(np.hstack([first[clear], second[best[clear]]]), axis=0)
         if len(pairs) < 2 * FEWEST:
             return None

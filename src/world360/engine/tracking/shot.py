@@ -85,7 +85,7 @@ class Shot:
         return event
 
     def solve(self, report: Report) -> tuple[Floats, Floats, Floats]:
-        """Each frame's rotation, position and horizontal field of view. No frame can be added after this."""
+        """Each frame's rotation, position and horizontal field of view. Call it only once."""
         self.legs[-1].measure(path=self._finds_path)
         self._solve_legs()
         rotations, positions, focals = (np.concatenate(part) for part in zip(*self._pieces, strict=True))

@@ -28,6 +28,7 @@ class Sighting:
     expected: int  # how many of the anchor's features should be in view
     heading: Floats | None = None  # of a travelling camera, in the anchor's axes
     features: Ints | None = None  # which of the anchor's features the matches are
+    is_blurred: bool = False
     is_leap: bool = False  # a step too large to follow, so that the matches come from descriptors
 
     @property
@@ -39,7 +40,7 @@ class Sighting:
         """How far each match has strayed from the turn, without any slide along a straight edge."""
         shape, strayed = self.matches.shape, self.turn.carry(self.matches.second) - self.matches.first
         crossing = shape[:, 1] * (shape[:, 1] * strayed).sum(axis=1, keepdims=True)
-        return np.where(np.square(shape[:, 0]).sum(axis=1, keepdims=True) > 0.1, strayed, crossing)
+        return np.where(self.matches.is_corner[:, None], strayed, crossing)
 
 
 def explain(matches: Matches, guess: Turn, focal_sigma: float, last: Sighting | None, size: Size) -> Sighting:
@@ -70,7 +71,8 @@ def explain(matches: Matches, guess: Turn, focal_sigma: float, last: Sighting | 
         zooming = turning(fit_turn(matches, guess, focal_sigma, zooming=True))
         if zooming.support > max(0.85, best.support + 0.15):
             return zooming
-    if best.support < (0.65 if heading is None else 0.85):
+    has_corners = matches.is_corner.sum() >= 2 * FEWEST  # edges alone fit almost any travel
+    if has_corners and best.support < (0.65 if heading is None else 0.85):
         travel = fit_travel(matches, best.turn if heading is None else guess, heading)
         if travel.explained.mean() > (1.35 if heading is None else 1.1) * best.support:
             return Sighting(travel.turn, "travelling", matches, travel.explained, len(matches), travel.heading)
