@@ -111,6 +111,15 @@ def test_known_poses_are_refined_in_their_own_axes_from_real_pixels():
     assert np.allclose([c.position for c in shot.cameras], [c.position for c in truth], atol=0.04)
 
 
+def test_known_poses_stand_where_frames_are_blank():
+    truth = walk(3, 9, length=2, turn=0, shake=0)
+    greys = film(truth)
+    greys[:2] = [np.zeros_like(greys[0])] * 2
+    shot = trace_shot(sight((grey, None) for grey in greys), EYE_HEIGHT, truth)
+    assert shot.piece.frames == list(range(2, 9))
+    assert np.allclose([c.position for c in shot.cameras], [c.position for c in truth], atol=0.02)
+
+
 def test_an_operator_is_found_and_does_not_bend_the_path():
     truth = walk(3, 12)
     coat = cv2.resize(np.random.default_rng(0).integers(10, 120, (12, 8), np.uint8), (60, 110))

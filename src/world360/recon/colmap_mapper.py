@@ -29,9 +29,9 @@ def register(sightings: Sequence[Sighting], known: Sequence[Camera] | None = Non
             posed = mapper.start_from([known[index] for index in keys])
         elif not (posed := mapper.grow(second, earliest)):
             continue
-        structure, keyframes = mapper.adjusted(posed), [keys[key] for key in posed]
+        structure, keyframes = _well_held(mapper.adjusted(posed), [keys[key] for key in posed])
         earliest = posed[-1]
-        if len(posed) < 2 or np.bincount(structure.observations.cameras, minlength=len(posed)).min() < 6:
+        if not keyframes:
             continue
         cameras: dict[int, Camera | None] = dict(zip(keyframes, structure.cameras, strict=True))
         for index in range(keyframes[0], keys[earliest + 1] if earliest + 1 < len(keys) else len(sightings)):
@@ -39,6 +39,14 @@ def register(sightings: Sequence[Sighting], known: Sequence[Camera] | None = Non
         found = {index: camera for index, camera in sorted(cameras.items()) if camera}
         pieces.append(Piece(list(found), list(found.values()), keyframes, structure))
     return pieces
+
+
+def _well_held(structure: Structure, keyframes: list[int]) -> tuple[Structure, list[int]]:
+    """Without the keyframes that see too few points."""
+    held = np.flatnonzero(np.bincount(structure.observations.cameras) >= _FEWEST_POINTS).tolist()
+    if len(held) == len(keyframes):
+        return structure, keyframes
+    return _well_held(structure.seen_by(held), [keyframes[index] for index in held])
 
 
 class _Mapper:

@@ -95,11 +95,8 @@ class _Tracker:
         if has_moved or len(frame.ids) < 0.6 * len(self._key.ids) or self._since_key == _LONGEST_WAIT:
             return replace(self._add_keyframe(frame, grey, real, rotation), has_moved=has_moved)
         self._last, self._since_key = frame, self._since_key + 1
-        some, camera = (
-            slice(0, None, 1 + len(frame.ids) // _TRACKS_BETWEEN_KEYFRAMES),
-            replace(frame.sphere, rotation=rotation),
-        )
-        return Sighting(frame.ids[some].copy(), frame.rays[some].astype(np.float32), camera)
+        some = np.arange(0, len(frame.ids), 1 + len(frame.ids) // _TRACKS_BETWEEN_KEYFRAMES)
+        return Sighting(frame.ids[some], frame.rays[some].astype(np.float32), replace(frame.sphere, rotation=rotation))
 
     def _followed(self, grey: Image, guess: Floats) -> _Tracked:
         """Coarse dense flow finds the turn and a guess for each track; Lucas-Kanade then makes it exact."""

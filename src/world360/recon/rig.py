@@ -74,7 +74,7 @@ class Structure:
     def seen_by(self, chosen: Sequence[int]) -> "Structure":
         """With only these cameras, and the points that two of them see."""
         index = np.full(len(self.cameras), -1)
-        index[list(chosen)] = range(len(chosen))
+        index[np.array(chosen, int)] = np.arange(len(chosen))
         kept = replace(self.observations, cameras=index[self.observations.cameras])
         kept = kept[kept.cameras >= 0]
         kept = kept[np.bincount(kept.points)[kept.points] > 1]

@@ -67,9 +67,8 @@ def trace_shot(sightings: Iterable[Sighting], camera_height: float, known: Seque
         ground = find_ground(greys, shot.rider, shot.piece.structure)
         usual = float(np.median(shot.piece.structure.distances_from(len(greys) // 2)))
         shot.is_ground_measured = ground < 10 * usual
-        shot.transform(
-            np.eye(3), scale=camera_height / (ground if shot.is_ground_measured else usual / _USUAL_DISTANCE)
-        )
+        height = ground if shot.is_ground_measured else usual / _USUAL_DISTANCE
+        shot.transform(np.eye(3), scale=camera_height / height)
     return shot
 
 
@@ -162,8 +161,7 @@ def _with_gaps_bridged(piece: Piece) -> dict[int, Camera]:
     """A camera for each frame from the piece's first to its last; a blurred one lies between its neighbours."""
     times, frames = piece.frames, range(piece.frames[0], piece.frames[-1] + 1)
     rotations = Slerp(times, Rotation.from_matrix([camera.rotation for camera in piece.cameras]))(frames).as_matrix()
-    positions = np.transpose(
-        [np.interp(frames, times, axis) for axis in np.transpose([c.position for c in piece.cameras])]
-    )
+    axes = np.transpose([camera.position for camera in piece.cameras])
+    positions = np.column_stack([np.interp(frames, times, axis) for axis in axes])
     poses = zip(frames, rotations, positions, strict=True)
     return {index: replace(piece.cameras[0], rotation=rotation, position=at) for index, rotation, at in poses}

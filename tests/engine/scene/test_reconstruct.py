@@ -84,6 +84,11 @@ def test_a_tilted_stereo_photo_is_levelled_and_takes_the_single_viewpoint_route(
     assert world.report.findings["depth"].source == "layout_prior"
     assert len(world.splats) and (world.folder / "colmap" / "sparse" / "0" / "points3D.bin").is_file()
 
+    again = engine.reconstruct_world(world, splats=False)
+    assert again.panorama_path.name == "panorama.jpg" and psnr(again.skybox, world.skybox) > 30
+    assert np.allclose(again.cameras[0].rotation, world.cameras[0].rotation)
+    assert "depth" not in again.report.findings and again.report.findings["gravity"].measured
+
 
 def test_frames_that_can_be_read_once_with_a_cut_and_a_blank_end():
     frames = pictures(walk(ROOM, 3, length=0)) + pictures(walk(5, 5, length=1), 5)

@@ -50,10 +50,7 @@ def reconstruct_world(
     else:
         report.findings["lens"] = Finding("panorama", True, "a whole sphere")
 
-    with (
-        WorldWriter(output, opened, settings, report, progress) as writer,
-        TemporaryDirectory(dir=writer.folder) as spool,
-    ):
+    with WorldWriter(output, opened, settings, report, progress) as writer, TemporaryDirectory() as spool:
         if not opened.rereadable:
             footage = replace(footage, source=spooled(opened, footage.limit, Path(spool) / "input.mp4"))
         walk = Walk(footage, settings, progress, download)

@@ -136,7 +136,7 @@ class Walk:
         structure, with_depth = structure.in_world_axes(size), _spread_by_distance(structure)
         small = [resize_erp(image, _capped(size, _STEREO_WIDTH)) for image in images]
         depths = measure_depths(small, [weight == 0 for weight in weights], structure, with_depth, self._progress)
-        by_index = dict(zip(with_depth, depths, strict=True))
+        by_index = {k: depth for k, depth in zip(with_depth, depths, strict=True) if np.isnan(depth).mean() < 0.5}
         viewpoints = [
             Viewpoint(camera, image, by_index.get(index), weight)
             for index, (camera, image, weight) in enumerate(zip(structure.cameras, images, weights, strict=True))
