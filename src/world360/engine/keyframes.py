@@ -29,7 +29,7 @@ class Spooled:
     def picture(self, side: int | None = None) -> Picture:
         image = np.load(self.path)
         if side and (scale := side / max(image.shape[:2])) < 1:
-            image = resize(image, similar_size(image.shape[1::-1], 0.9 * scale, scale))
+            image = resize(image, similar_size(image.shape[1::-1], 0.97 * scale, 1.05 * scale))
         return Picture(image, self.camera.resized(image.shape[1::-1]))
 
     def turn_to(self, other: "Spooled") -> float:
@@ -59,7 +59,8 @@ def walk_keyframes(spool: Sequence[Spooled]) -> Iterator[Viewpoint]:
             if step + frame.turn_to(last) / 3 < _LEAST_STEP:
                 continue
         last, others = frame, _partners(spool, index, reach)
-        depth, moving = measure_depth(small(frame), [small(other) for other in others], frame.landmarks)
+        landmarks = np.concatenate([each.landmarks for each in (frame, *others[:2])])
+        depth, moving = measure_depth(small(frame), [small(other) for other in others], landmarks)
         yield _still(frame, others, moving, depth)
 
 

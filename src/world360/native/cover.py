@@ -7,6 +7,7 @@ from world360.native.parallel import kernel
 from world360.native.trig import erp_position
 
 _TORN = 0.12  # neighbours whose nearness differs by more than this share lie on different surfaces
+_LARGEST = 0.1  # of the panorama's height; a cell that looks larger is too close to say anything
 
 
 def cover(rays: Floats, nearness: Floats, offset: Floats, size: Size) -> Floats:  # [h, w, 3], [h, w] -> [H, W]
@@ -43,7 +44,8 @@ def _cover(rays: Floats, nearness: Floats, offset: Floats, panorama: Floats) -> 
                 left, right, top, bottom = min(left, x), max(right, x), min(top, y), max(bottom, y)
                 near = nearness[row + down, column + across]
                 least, most, total = min(least, near), max(most, near), total + nears[row + down, column + across]
-            if most - least > _TORN * most + 1e-3:
+            span = (right - left) * np.sin(np.pi * top / height)
+            if most - least > _TORN * most + 1e-3 or max(span, bottom - top) > _LARGEST * height:
                 continue
             for y in range(max(int(top + 0.5), 0), min(int(bottom + 0.5), height)):
                 for x in range(int(left + width + 0.5), int(right + width + 0.5)):

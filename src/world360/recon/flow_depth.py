@@ -15,10 +15,12 @@ import numpy as np
 from world360.native.arrays import Floats, Image, Mask
 from world360.native.blend import spread
 from world360.native.camera import Camera
+from world360.recon.depth_prior import between_landmarks, find_sky
 
 _WINDOW = (7, 7)
 _CHANGE = 18.0  # levels by which two views of one still place may differ
-_OUTDOORS = 15.0  # metres: landmarks further than this mean that a blank, bright top is sky
+_UNLIKE = 0.4  # of a window's own variance
+_CLOSE = 0.25  # of the scene's distance; from further off, still things look different too
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,41 +91,27 @@ class _Pair:
         difference = found_grey - grey
         misfit = cv2.blur((difference - cv2.blur(difference, (15, 15))) ** 2, _WINDOW) + 2
         variance = 0.02 + astray + 0.25 * misfit / (texture + 1e-3)  # px²
-        return guess + step, (found_in_view > 0.99) * length / (np.maximum(z, 1) ** 2 * variance)
+        # Flow finds some match even where there is none, and then the two do not look alike.
+        alike = misfit < _UNLIKE * (cv2.blur((grey - cv2.blur(grey.astype(np.float32), _WINDOW)) ** 2, _WINDOW) + 8)
+        return guess + step, (alike & (found_in_view > 0.99)) * length / (np.maximum(z, 1) ** 2 * variance)
 
 
 def measure_depth(picture: Picture, others: Sequence[Picture], landmarks: Floats) -> tuple[Floats, Mask]:
     """Distance along each ray (inf for sky), and what moves. `landmarks` [N, 3] are world points in the picture."""
-    pairs = [_Pair(picture, other) for other in others]
-    inverse_z = prior = _between_landmarks(picture.camera, landmarks)
+    steps = [other.camera.position - picture.camera.position for other in others]
+    inverse_z = prior = between_landmarks(picture.camera, landmarks, steps[0] if steps else np.zeros(3))
     typical = float(np.median(prior)) + 1e-6
-    trust = np.zeros_like(prior)
+    close = [other for other, step in zip(others, steps, strict=True) if np.linalg.norm(step) * typical < _CLOSE]
+    pairs = [_Pair(picture, other) for other in close]
     for _ in range(2 if pairs else 0):
         values, weights = np.array([pair.measure(inverse_z) for pair in pairs]).swapaxes(0, 1)
         measured, weight = _consensus(values, weights, typical)
         trust = np.clip(weight * (0.06 * np.maximum(prior, typical / 2)) ** 2 - 0.3, 0, 1)
-        inverse_z = _completed(measured, trust, prior)
-    moving = find_movers(picture, others, inverse_z)
-    if moving.any():
-        inverse_z = np.where(moving, prior, inverse_z)
-    if len(landmarks) and np.percentile(np.linalg.norm(landmarks - picture.camera.position, axis=1), 90) > _OUTDOORS:
-        inverse_z[_sky(picture, trust * (inverse_z > typical / 10))] = 0
+        inverse_z = _completed(measured, trust * (cv2.blur(trust, (15, 15)) > 0.2), prior)  # lone matches are chance
+    moving = find_movers(picture, close, inverse_z)
+    inverse_z = np.where(find_sky(picture.image, picture.camera, landmarks), 0, np.where(moving, prior, inverse_z))
     with np.errstate(divide="ignore"):
         return np.linalg.norm(picture.rays, axis=2) / inverse_z, moving
-
-
-def _between_landmarks(camera: Camera, landmarks: Floats) -> Floats:
-    """1 / z, smooth between the landmarks: a plane through them, and what they differ from it."""
-    offsets = landmarks - camera.position
-    pixels, inverse_z = camera.pixels(offsets) / camera.size, 1 / (offsets @ camera.rotation[:, 2])
-    usable = ((pixels >= 0) & (pixels < 1)).all(axis=1)
-    columns, rows = -(-camera.width // 8), -(-camera.height // 8)
-    x, y = (pixels[usable] * (columns, rows)).astype(int).T
-    sums, counts = np.zeros((2, rows, columns), np.float32)
-    np.add.at(sums, (y, x), inverse_z[usable])
-    np.add.at(counts, (y, x), 1)
-    coarse = spread((sums / np.maximum(counts, 1))[..., None], counts > 0)[..., 0]
-    return cv2.resize(cv2.medianBlur(coarse, 3), camera.size)
 
 
 def _consensus(values: Floats, weights: Floats, typical: float) -> tuple[Floats, Floats]:  # [N, H, W] -> [H, W]
@@ -141,16 +129,6 @@ def _completed(measured: Floats, trust: Floats, prior: Floats) -> Floats:
     """Blank places keep the landmarks' shape, and meet what was measured round them."""
     correction = spread((cv2.medianBlur(measured, 5) - prior)[..., None], trust)[..., 0]
     return np.maximum(cv2.medianBlur(prior + correction, 5), 0)
-
-
-def _sky(picture: Picture, solid: Floats) -> Mask:
-    """Bright or blue, above the horizon, open to the top of the picture, and not measured to be near."""
-    red, _, blue = cv2.split(picture.image)
-    upward = picture.rays @ picture.camera.rotation[1].astype(np.float32) < 0
-    smooth = cv2.morphologyEx(picture.grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) < 14
-    likely = upward & (blue > 120) & (blue >= red * 0.95) & (smooth | (solid < 0.1))
-    _, parts = cv2.connectedComponents(likely.view(np.uint8), connectivity=4)
-    return likely & np.isin(parts, parts[0][likely[0] & (solid[0] < 0.5)])
 
 
 def find_movers(picture: Picture, others: Sequence[Picture], inverse_z: Floats | float = 0.0) -> Mask:

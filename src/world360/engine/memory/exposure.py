@@ -6,6 +6,7 @@ import numpy as np
 from world360.native.arrays import Floats, Image, Mask
 
 _DARKEST, _BRIGHTEST = 12, 250  # outside these levels, noise and clipping hide the exposure
+_MOST_CAST = 0.06  # by which red and blue may part from green; more is haze or shade, not white balance
 _FEWEST_SAMPLES = 40
 _MOST_SCATTER = 0.08  # of the logarithms of the ratios; more means that the two show different things
 
@@ -24,7 +25,9 @@ def gain_between(source: Image, target: Image, shared: Mask) -> Floats | None:
         return None
     ratios = np.log(pairs[:, 3:] / pairs[:, :3])
     typical = np.median(ratios, axis=0)
-    return np.exp(typical) if np.median(np.abs(ratios[:, 1] - typical[1])) < _MOST_SCATTER else None
+    if np.median(np.abs(ratios[:, 1] - typical[1])) > _MOST_SCATTER:
+        return None
+    return np.exp(typical.clip(typical[1] - _MOST_CAST, typical[1] + _MOST_CAST))
 
 
 def with_gain(image: Image, gain: Floats) -> Image:
@@ -32,11 +35,12 @@ def with_gain(image: Image, gain: Floats) -> Image:
     return cv2.LUT(image, np.rint(table).clip(0, 255).astype(np.uint8))
 
 
-def matched(image: Image, to: Image, shared: Mask) -> Image:
-    """A picture at another's exposure, but never so bright that its highlights are lost."""
+def matched(image: Image, to: Image, shared: Mask, strength: float = 1.0) -> Image:
+    """A picture at, or part of the way to, another's exposure, but never so bright that its highlights are lost."""
     grid = sparse_grid(shared.shape)
     gain = gain_between(image[grid], to[grid], shared[grid])
     if gain is None:
         return image
+    gain = gain**strength
     highlights = np.percentile(image[grid], 97, axis=(0, 1)) * gain
     return with_gain(image, gain / np.clip(highlights.max() / 255, 1, max(gain.max(), 1)))

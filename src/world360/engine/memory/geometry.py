@@ -5,7 +5,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from world360.native.arrays import Floats, Size
+from world360.native.arrays import Floats, Image, Size
 from world360.native.blend import spread
 from world360.native.camera import Camera
 from world360.native.remap import resize_erp, shift_erp
@@ -80,4 +80,16 @@ def merged(seen: Floats, guess: Floats) -> Floats:
     """`seen`, with its NaNs taken from `guess`. Close to what was seen, the guess bends to meet it."""
     known = ~np.isnan(seen)
     closeness = np.minimum(2 * cv2.blur(known.astype(np.float32), (len(seen) // 16 | 1,) * 2), 1)
-    return np.where(known, seen, np.maximum(guess + closeness * completed(seen - guess), 0))
+    bent = np.maximum(guess + closeness * completed(seen - guess), 0)
+    return np.where(known, seen, np.where(guess > 0, bent, 0))  # sky stays sky
+
+
+def sky_dome(picture: Image, nearness: Floats) -> Image | None:
+    """The picture's sky, carried on behind all that stands before it; None if there is no sky."""
+    is_sky = cv2.erode((nearness == 0).view(np.uint8), np.ones((7, 7), np.uint8))
+    if is_sky.mean() < 0.05:
+        return None
+    size = picture.shape[1::-1]
+    wash = spread(resize_erp(picture, nearness.shape[::-1]), is_sky, wrap=True).astype(np.uint8)
+    share = resize_erp(cv2.blur(is_sky.astype(np.float32), (5, 5)), size)
+    return cv2.blendLinear(picture, resize_erp(wash, size), share, 1 - share)

@@ -9,15 +9,18 @@ import numpy as np
 from world360.engine.memory.base import UNKNOWN_GREY, resized_mask
 from world360.engine.memory.exposure import matched
 from world360.engine.memory.geometry import completed, merged, range_ratio, smoothed, sphere_rays, stretching
-from world360.engine.memory.projection import REACH, lay_over_edge
+from world360.engine.memory.projection import REACH
 from world360.native.arrays import Floats, Image, Mask, Size
+from world360.native.blend import lay_over
 from world360.native.camera import Camera, similar_size
 from world360.native.cover import cover
-from world360.native.remap import perspective_to_erp, resize_erp, shift_erp
+from world360.native.remap import MOST_DENSITY, perspective_to_erp, resize_erp, shift_erp
 from world360.native.resize import resize
 
 _LEAST_GAIN = 0.0015  # of the panorama; a keyframe that adds less is passed over
 _MOST_STRETCH = 2.5  # an invention that has been approached and enlarged this much is made anew
+_MOST_ENLARGEMENT = 10.0  # what was seen from this many times further off is too blurred to keep
+_MATCHING = 0.6  # of the way to the station's exposure; at 1, small errors would add up along the path
 _LEAST_HOLES = 0.01  # of the panorama; less than this stays stretched
 
 
@@ -50,19 +53,37 @@ def seen_nearness(position: Floats, keyframes: Iterable[Keyframe], size: Size) -
         new = np.isnan(nearness) & ~np.isnan(seen)
         if new.mean() > _LEAST_GAIN or not useful:
             # Errors along the keyframe's rays show as bumps, the more so the further round they are seen from.
-            parallax = float(np.linalg.norm(offset) * np.median(seen[new])) if new.any() else 0.0
-            nearness[new] = smoothed(seen, min(parallax, 1.5) * size[0] / 150)[new]
+            solid = seen > 0
+            parallax = float(np.linalg.norm(offset) * np.median(seen[new & solid])) if (new & solid).any() else 0.0
+            smooth = smoothed(np.where(solid, seen, np.nan), min(parallax, 2) * size[0] / 150)
+            smooth = np.nan_to_num(np.where(solid, smooth, 0))
+            nearness[new] = np.where(_depth_behind(keyframe, smooth, offset)[0] > 0, smooth, 0)[new]  # a clean skyline
             useful.append(keyframe)
     return nearness, useful
 
 
+def _depth_behind(keyframe: Keyframe, nearness: Floats, offset: Floats) -> tuple[Floats, Floats]:
+    """The keyframe's own nearness along its ray to each point of a panorama, and that ray's inset."""
+    camera, size = keyframe.camera, nearness.shape[::-1]
+    return perspective_to_erp(keyframe.nearness, camera.rotation, camera.fov_x, size, None, nearness, offset)
+
+
 def carried_nearness(parent: Station, position: Floats) -> Floats:
     size = parent.nearness.shape[::-1]
-    return completed(cover(sphere_rays(size), parent.nearness, position - parent.position, size))
+    nearness = cover(sphere_rays(size), parent.nearness, position - parent.position, size)
+    is_sky = completed(np.where(np.isnan(nearness), np.nan, nearness == 0)) > 0.3  # what opens beside sky is sky
+    is_sky[len(is_sky) // 2 :] = False
+    return np.where(is_sky, 0, completed(nearness))
 
 
 def build_station(
-    position: Floats, seen: Floats, guess: Floats, keyframes: list[Keyframe], parent: Station | None, size: Size
+    position: Floats,
+    seen: Floats,
+    guess: Floats,
+    keyframes: list[Keyframe],
+    parent: Station | None,
+    size: Size,
+    sky: Image | None = None,
 ) -> Station:
     """Carry the parent's picture here, and paint the keyframes over it from the furthest to the nearest."""
     nearness = merged(seen, guess)
@@ -72,6 +93,10 @@ def build_station(
         stretch = np.ones((*nearness.shape, 2), np.float32)
     else:
         picture, inset, holes, stretch = _carry(parent, position, nearness)
+        if sky is not None:  # it is the same from everywhere, so it need not be carried, or made again
+            is_sky = nearness == 0
+            fade_over(picture, sky, cv2.blur(is_sky.astype(np.float32), (5, 5)) * 0.2 - 0.02)
+            holes, stretch = holes & ~is_sky, np.where(is_sky[..., None], 1, stretch)
     for keyframe in reversed(keyframes):
         lead = _paint(picture, holes, keyframe, position, nearness, np.isnan(seen))
         inset, holes, stretch = np.maximum(inset, lead), holes & (lead <= 0), np.where(lead[..., None] > 0, 1, stretch)
@@ -96,32 +121,31 @@ def _paint(
     picture: Image, holes: Mask, keyframe: Keyframe, position: Floats, nearness: Floats, guessed: Mask
 ) -> Floats:
     """Lay a keyframe over the picture, wherever it saw the surface. Returns the signed distance to that edge."""
-    camera, size, small = keyframe.camera, picture.shape[1::-1], nearness.shape[::-1]
-    offset = position - camera.position
-    found, inset = perspective_to_erp(keyframe.nearness, camera.rotation, camera.fov_x, small, None, nearness, offset)
+    camera, size = keyframe.camera, picture.shape[1::-1]
+    offset, density = position - camera.position, camera.focal / Camera(*size).focal
+    found, inset = _depth_behind(keyframe, nearness, offset)
     ratio = range_ratio(nearness, offset)
     unseen = _is_hidden(found, nearness / ratio, offset) | (guessed & (np.abs(found - nearness / ratio) > 0.1 * found))
+    unseen |= ratio > _MOST_ENLARGEMENT
     # Small patches that seem unseen are mostly noise in the depth, and would leave ragged edges.
     lead = np.minimum(inset, 0.6 - cv2.GaussianBlur(unseen.astype(np.float32), None, len(inset) / 100))
     if not (lead > 0).any():
         return lead
 
     image = keyframe.load_image()
-    shrink = (
-        float(np.percentile(ratio[lead > 0], 75))
-        * 1.4
-        * size[0]
-        / (2 * np.pi)
-        / camera.resized(image.shape[1::-1]).focal
-    )
+    shrink = MOST_DENSITY * float(np.percentile(ratio[lead > 0], 75)) / density
     if shrink < 1:  # the station is further from these things than the camera was
         image = resize(image, similar_size(image.shape[1::-1], 0.9 * shrink, shrink))
     colour, _ = perspective_to_erp(image, camera.rotation, camera.fov_x, size, None, nearness, offset)
-    fine_lead = resize_erp(lead, size)
-    colour = matched(colour, picture, resized_mask((lead > 0) & ~holes, size))
+    colour = matched(colour, picture, resized_mask((lead > 0) & ~holes, size), _MATCHING)
     cv2.copyTo(colour, resized_mask(holes & (lead > -REACH), size).view(np.uint8), picture)
-    lay_over_edge(picture, colour, fine_lead, wrap=True)
+    fade_over(picture, colour, lead)
     return lead
+
+
+def fade_over(picture: Image, top: Image, lead: Floats) -> None:
+    """With no tint: from one station to the next, tints would pile up."""
+    lay_over(picture, top, resize_erp(lead, picture.shape[1::-1]), feather=0.1, reach=1e-3, band=(0, 0), wrap=True)
 
 
 def _is_hidden(front: Floats, back: Floats, offset: Floats) -> Mask:

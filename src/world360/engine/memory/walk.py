@@ -5,7 +5,6 @@ stations, the two nearest are reprojected and faded together. Keyframes and stat
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -14,10 +13,9 @@ import cv2
 import numpy as np
 
 from world360.engine.memory.base import Recall, resized_mask
-from world360.engine.memory.geometry import corridor, followed, merged
-from world360.engine.memory.projection import lay_over_edge
+from world360.engine.memory.geometry import corridor, followed, merged, sky_dome
 from world360.engine.memory.shelf import Shelf
-from world360.engine.memory.stations import Keyframe, Station, build_station, carried_nearness, seen_nearness
+from world360.engine.memory.stations import Keyframe, Station, build_station, carried_nearness, fade_over, seen_nearness
 from world360.native.arrays import Floats, Image, Size
 from world360.native.camera import Camera
 from world360.native.remap import resize_erp, shift_erp
@@ -26,6 +24,8 @@ from world360.recon.viewpoint import Viewpoint
 
 _GEOMETRY_WIDTH = 512
 _SPACING = 0.12  # between stations, as a share of the distance to the nearest quarter of the scene
+_ECHO_REACH = 30  # station spacings
+_LEAST_ECHO = 0.15  # of the panorama
 _NEIGHBOURS = 32  # keyframes that a station may be painted from
 
 
@@ -45,6 +45,8 @@ class WalkMemory:
         self._sites = np.empty((0, 3))  # where stations stand
         self._spacings: list[float] = []
         self._built: set[int] = set()
+        self._sky: Image | None = None
+        self._may_echo = False
         self._recalled: tuple[Floats, Recall] | None = None
 
     def remember(self, keyframe: Viewpoint) -> None:
@@ -77,20 +79,20 @@ class WalkMemory:
         offset = station.position - position
         picture = shift_erp(panorama, station.nearness, offset) if offset.any() else panorama.copy()
         cv2.copyTo(station.picture, resized_mask(~station.holes, self.size).view(np.uint8), picture)
-        stretch = np.where(station.holes[..., None], 1, station.stretch)
+        nearness, stretch = station.nearness, np.where(station.holes[..., None], 1, station.stretch)
         if len(self._built) == 1:  # nothing stands on the first guess at its shape yet, and now there is a picture
             layout = resize_erp(1 / read_layout(picture, self._eye_height).depth, self._geometry_size)
-            nearness = merged(np.where(station.holes, np.nan, station.nearness), layout)
-            station = replace(station, nearness=nearness)
-        self._stations[index] = vars(
-            replace(station, picture=picture, holes=np.zeros_like(station.holes), stretch=stretch)
-        )
+            nearness = merged(np.where(station.holes, np.nan, nearness), layout)
+            self._sky = sky_dome(picture, nearness)
+            if self._may_echo:
+                nearness = self._echo(index, picture, nearness, station.inset)
+        holes = np.zeros_like(station.holes)
+        self._stations[index] = vars(Station(station.position, picture, nearness, station.inset, holes, stretch))
         self._recalled = None
 
     def unfilled(self, position: Floats) -> Iterator[Floats]:
+        self._may_echo = True  # only a still generator asks, and it knows nothing of the walk
         for index, _ in self._near(position):
-            if not self._built:
-                self._echo(index)
             if self._station(index).holes.any():
                 yield self._sites[index]
 
@@ -146,11 +148,9 @@ class WalkMemory:
             parent = self._station(min(self._built, key=lambda other: np.linalg.norm(self._sites[other] - position)))
             guess = carried_nearness(parent, position)
         else:
-            further_on, _ = self._seen_from(self._echo_site(index))
-            likely = np.where(np.isnan(seen), further_on, seen)
-            guess = merged(likely, corridor(likely, self._heading(index), self._eye_height))
+            guess = corridor(seen, self._heading(index), self._eye_height)
         guess = np.minimum(guess, 0.5 / self._spacings[index])  # the path never runs into what was only guessed
-        return build_station(position, seen, guess, useful, parent, self.size)
+        return build_station(position, seen, guess, useful, parent, self.size, self._sky)
 
     def _seen_from(self, position: Floats) -> tuple[Floats, list[Keyframe]]:
         distances = np.linalg.norm([camera.position - position for camera in self._cameras], axis=1)
@@ -164,20 +164,25 @@ class WalkMemory:
     def _echo_site(self, index: int) -> Floats:
         """The far end of the straight stretch that starts here. What is beside and behind it has been seen."""
         ahead = range(index, min(index + _NEIGHBOURS, len(self._sites)))
+        far = _ECHO_REACH * self._spacings[index]
+        ahead = takewhile(lambda other: np.linalg.norm(self._sites[other] - self._sites[index]) < far, ahead)
         straight = takewhile(lambda other: self._heading(other) @ self._heading(index) > 0.94, ahead)
         return self._sites[max(straight)]
 
-    def _echo(self, index: int) -> None:
-        """Fill the start's holes with the same street from further on, which has the right perspective."""
-        station, site = self._station(index), self._echo_site(index)
+    def _echo(self, index: int, picture: Image, nearness: Floats, inset: Floats) -> Floats:
+        """Draw the same street from further on over the start's invention, and return the new nearness.
+
+        It has the perspective that the rest of the walk will have, which a copy of the view ahead has not.
+        """
+        site = self._echo_site(index)
         seen, useful = self._seen_from(site)
-        echo = build_station(site, seen, station.nearness, useful, None, self.size)
-        if (station.holes > echo.holes).mean() > 0.15:
-            picture = echo.picture
-            cv2.copyTo(station.picture, resized_mask(echo.holes, self.size).view(np.uint8), picture)
-            lay_over_edge(picture, station.picture, resize_erp(station.inset, self.size), wrap=True)
-            self._stations[index] = vars(replace(station, picture=picture, holes=station.holes & echo.holes))
-            self._recalled = None
+        tube = corridor(seen, self._heading(index), self._eye_height) * (nearness > 0)
+        echo = build_station(site, merged(seen, tube), tube, useful, None, self.size)
+        lead = np.minimum(echo.inset, -inset)
+        if (lead > 0).mean() < _LEAST_ECHO:
+            return nearness
+        fade_over(picture, echo.picture, lead)
+        return np.where(lead > 0, echo.nearness, nearness)
 
     def _keyframe(self, index: int) -> Keyframe:
         return Keyframe(self._cameras[index], self._depths[index]["nearness"], partial(self._image, index))
