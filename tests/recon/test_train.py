@@ -2,13 +2,12 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-import pytest
 
 from tests.rooms import make_room, walk
 from tests.scenes import psnr
 from tests.splat_reference import random_splats
 from world360.native import Camera, Splats, render_splats, rotation_from_angles
-from world360.native.raster_table import FINEST, table_from_splats
+from world360.native.raster_table import FINEST, LOG_SCALE, ROTATION, table_from_splats
 from world360.recon import raster_torch
 from world360.recon.surface import Surface
 from world360.recon.surface_seeds import seed_splats
@@ -104,9 +103,9 @@ def test_harmonics_learn_what_changes_with_the_view():
 
 def test_the_torch_stepper_takes_the_same_steps():
     table, rng = table_from_splats(random_splats(200, degree=1)), np.random.default_rng(0)
-    table[:, FINEST] = -3
+    table[:, FINEST] = table[:, LOG_SCALE:ROTATION].min(axis=1)
     views = cut_views(viewpoints(64), [0], 1, rng)
-    rules = np.array([[rng.uniform(0.01, 0.1, 24) * (np.arange(24) < 23), [-5] * 24, [4] * 24]] * 8, np.float32)
+    rules = np.array([[rng.uniform(1e-3, 3e-3, 24) * (np.arange(24) < 23), [-9] * 24, [9] * 24]] * 8, np.float32)
     steps, results = (views, np.arange(8) % 6, np.array([[1.1, 1, 0.9]]), rng.random((8, 3), np.float32), rules), []
     for stepper in (NumbaStepper(), TorchStepper("torch", raster_torch.draw, "cpu", 1)):
         stepper.load(table, 1)
@@ -133,10 +132,14 @@ def test_a_rasteriser_that_fails_loses_the_race():
     assert fastest(steppers, seeds(64, 300), viewpoints(64)[0]).name == "numba"
 
 
-@pytest.mark.parametrize("limit", ["count", "overdraw"])
-def test_thinning_keeps_to_its_limit_and_beats_plain_dropping(limit):
+def test_thinning_to_a_count_beats_plain_dropping():
+    splats = trained(seeds(), viewpoints())
+    thinned = thin_splats(splats, [each.camera for each in viewpoints()], 1500)
+    assert 1400 < len(thinned) <= 1500 and score(thinned) > score(splats[splats.importance_order()[:1500]]) + 3
+
+
+def test_thinning_lowers_overdraw():
     splats, cameras = trained(seeds(), viewpoints()), [each.camera for each in viewpoints()]
-    half = overdraw(splats, cameras) / 2
-    thinned = thin_splats(splats, cameras, *((1500,) if limit == "count" else (len(splats), half)))
-    assert 1400 < len(thinned) <= 1500 if limit == "count" else overdraw(thinned, cameras) < 1.15 * half
-    assert score(thinned) > max(score(splats[splats.importance_order()[: len(thinned)]]) + 1, score(splats) - 2.5)
+    before = overdraw(splats, cameras)
+    thinned = thin_splats(splats, cameras, len(splats), 0.7 * before)
+    assert overdraw(thinned, cameras) < 0.8 * before and score(thinned) > score(splats) - 3

@@ -42,7 +42,7 @@ def read_layout(panorama: Image, camera_height: float) -> Layout:
     rise = np.tan((0.5 - (np.arange(DEPTH_SIZE[1])[:, None] + 0.5) / DEPTH_SIZE[1]) * math.pi)  # [h, 1]
     nearness = np.maximum(_widened(wall_nearness), -rise / camera_height)  # one over the level distance
     if indoors:
-        ceiling = np.median(np.tan(np.radians(skyline)) / wall_nearness) / camera_height
+        ceiling = np.percentile(np.tan(np.radians(skyline)) / wall_nearness, 70) / camera_height
         nearness = np.maximum(nearness, rise / (np.clip(ceiling, *CEILING_RANGE) * camera_height))
     else:  # a little sky stuck to a roof shows less than a roof stuck to the sky
         skyline = ndimage.gaussian_filter1d(ndimage.maximum_filter1d(skyline, 7, mode="wrap"), 2, mode="wrap") + 1

@@ -15,14 +15,29 @@ from world360.recon.viewpoint import SKY_DISTANCE
 GLTF_FROM_WORLD = np.diag([1.0, -1.0, -1.0])  # y up and z backward; its own inverse
 CELL = 0.05  # the smallest cell, in typical distances from a camera to what it sees
 GROWTH = 0.06  # of a cell, for each cell's width away from the path
-MOST_CELLS = 1_500_000
+MOST_CELLS, MOST_FACES = 1_000_000, 80_000
 TRUNCATION = 2.5  # cells behind a surface that count as solid
 REACH = SKY_DISTANCE / 3
 
 
 def fuse_mesh(surfaces: Sequence[Surface]) -> trimesh.Trimesh:
-    """The mesh in glTF's axes, facing the cameras. The sky is left open."""
-    axes = _grid(surfaces)
+    """The mesh in glTF's axes, facing the cameras, with at most MOST_FACES triangles. The sky is left open."""
+    coarseness = 1.0
+    while True:
+        axes = _grid(surfaces, coarseness)
+        excess = (math.prod(map(len, axes)) / MOST_CELLS) ** (1 / 3)
+        if excess <= 1:
+            vertices, faces = _surface_nets(_signed_distances(surfaces, axes), axes)
+            excess = math.sqrt(len(faces) / MOST_FACES)
+            if excess <= 1:
+                break
+        coarseness *= 1.1 * excess
+    colours = np.pad(_colours(vertices, surfaces), ((0, 0), (0, 1)), constant_values=255)
+    return trimesh.Trimesh(vertices @ GLTF_FROM_WORLD, faces, vertex_colors=colours, process=False)
+
+
+def _signed_distances(surfaces: Sequence[Surface], axes: Sequence[Floats]) -> Floats:  # -> [X, Y, Z]
+    """Positive in free space, negative just behind a surface, and NaN where no camera can tell."""
     points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 3)
     x, y, z = np.meshgrid(*(TRUNCATION * np.gradient(axis) for axis in axes), indexing="ij", sparse=True)
     thickness = np.maximum(np.maximum(x, y), z).ravel()
@@ -33,12 +48,7 @@ def fuse_mesh(surfaces: Sequence[Surface]) -> trimesh.Trimesh:
         vote = (clearance > -1) * (np.where(surface.known, 1, 0.05) * surface.facing).take(pixels) / (distances + 0.1)
         total, votes = total + vote * np.minimum(clearance, 1), votes + vote
     with np.errstate(invalid="ignore"):
-        field = (total / votes).reshape([len(axis) for axis in axes])
-    vertices, faces = _surface_nets(field, axes)
-    colours = np.pad(_colours(vertices, surfaces), ((0, 0), (0, 1)), constant_values=255)
-    mesh = trimesh.Trimesh(vertices @ GLTF_FROM_WORLD, faces, vertex_colors=colours, process=False)
-    mesh.remove_unreferenced_vertices()
-    return mesh
+        return (total / votes).reshape([len(axis) for axis in axes])
 
 
 def floor_drop(mesh: trimesh.Trimesh, eye: Floats) -> float | None:
@@ -51,7 +61,7 @@ def floor_drop(mesh: trimesh.Trimesh, eye: Floats) -> float | None:
     return float(np.quantile(offsets[under, 1], 0.5, weights=solid_angles, method="inverted_cdf"))
 
 
-def _grid(surfaces: Sequence[Surface]) -> list[Floats]:
+def _grid(surfaces: Sequence[Surface], coarseness: float) -> list[Floats]:
     """Grid lines along x, y and z round all that is not sky: even along the path, and ever wider beyond it."""
     path = np.array([surface.camera.position for surface in surfaces])
     seen, ranges = [path], [np.ones(1)]
@@ -61,21 +71,18 @@ def _grid(surfaces: Sequence[Surface]) -> list[Floats]:
         seen.append(surface.camera.position + (surface.camera.resized((128, 64)).rays() * distance[..., None])[near])
         ranges.append(distance[near])
     low, high = np.percentile(np.concatenate(seen), [0.05, 99.95], axis=0)
-    cell = CELL * float(np.median(np.concatenate(ranges)))
-    while True:
-        axes = []
-        for first, last, least, most in zip(path.min(axis=0), path.max(axis=0), low, high, strict=True):
-            middle = first + cell * np.arange(math.ceil((last - first) / cell) + 1)
-            before, after = (_widening(cell, extent) for extent in (first - least, most - middle[-1]))
-            axes.append(np.concatenate([first - before[::-1], middle, middle[-1] + after], dtype=np.float32))
-        if math.prod(map(len, axes)) <= MOST_CELLS:
-            return axes
-        cell *= 1.2
+    cell, growth = coarseness * CELL * float(np.median(np.concatenate(ranges))), coarseness * GROWTH
 
+    def widening(extent: float) -> Floats:
+        count = math.ceil(math.asinh(max(extent, 0) * growth / cell) / growth) + 2
+        return cell / growth * np.sinh(growth * np.arange(1, count + 1))
 
-def _widening(cell: float, extent: float) -> Floats:
-    count = math.ceil(math.asinh(max(extent, 0) * GROWTH / cell) / GROWTH) + 2
-    return cell / GROWTH * np.sinh(GROWTH * np.arange(1, count + 1))
+    axes = []
+    for first, last, least, most in zip(path.min(axis=0), path.max(axis=0), low, high, strict=True):
+        middle = first + cell * np.arange(math.ceil((last - first) / cell) + 1)
+        before, after = first - widening(first - least)[::-1], middle[-1] + widening(most - middle[-1])
+        axes.append(np.concatenate([before, middle, after], dtype=np.float32))
+    return axes
 
 
 def _surface_nets(field: Floats, axes: Sequence[Floats]) -> tuple[Floats, Ints]:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -22,17 +23,24 @@ from world360.recon.surface_shares import share_out
 from world360.recon.viewpoint import SKY_DISTANCE, Viewpoint
 
 FINEST_SPACING = 1.25  # pixels
-LEVELS = 4
-SIGMA = 0.6  # in spacings
-FINEST_NARROWING = 0.65  # the less the finest discs overlap, the less their order matters
+LEVELS, MOST_COARSENING = 4, 7  # a small budget adds coarser levels
 THICKNESS = 0.3  # in sigmas
 # How far a coarse disc lies behind the surface, in its own longest sigmas. Further back, it is sorted behind finer
 # ones from every direction; but it is misplaced for other viewpoints.
 SETBACK_ALONE, SETBACK_SHARED = 3.0, 1.0
-FINE_LOGIT, BASE_LOGIT = 1.0, 3.0
+WIDEST_SETBACK = 0.03  # radians: a wider disc lies no further back than one of this sigma
 LEAST_GAIN = 8.0  # squared 8-bit levels: detail fainter than this is not worth a splat
 BACKDROP_HEIGHT = 64  # of the panorama that a backdrop is made from
 BACKDROP_REACH = 20.0  # degrees that it carries on behind near things
+
+
+class _Disc(NamedTuple):
+    sigma: float  # in spacings
+    logit: float
+
+
+FINEST = _Disc(0.39, 1.0)  # the less these overlap, the less their order matters
+FINE, BASE, BACKDROP = _Disc(0.6, 1.0), _Disc(0.6, 3.0), _Disc(0.75, 5.0)
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class _Offer:
 
     surface: Surface
     level: int
+    disc: _Disc
     colours: Image  # the panorama at this level's resolution
     u: Floats
     v: Floats
@@ -50,13 +59,11 @@ class _Offer:
 def seed_splats(surfaces: Sequence[Surface], budget: int) -> Splats:
     """At most `budget` splats."""
     shares = share_out(surfaces)
-    width = max(surface.viewpoint.camera.width for surface in surfaces)
-    while True:
-        offers = [offer for pair in zip(surfaces, shares, strict=True) for offer in _offers(*pair, width)]
+    for coarsening in range(MOST_COARSENING + 1):
+        offers = [offer for pair in zip(surfaces, shares, strict=True) for offer in _offers(*pair, coarsening)]
         gains = np.concatenate([offer.gain for offer in offers])
-        if np.count_nonzero(np.isinf(gains)) <= 0.6 * budget or width <= 16:
+        if np.count_nonzero(np.isinf(gains)) <= 0.6 * budget:  # the base and the edges leave enough for detail
             break
-        width //= 2  # the base and the edges alone would leave too little for detail
     threshold = np.clip(np.partition(gains, -budget - 1)[-budget - 1] if budget < len(gains) else 0, LEAST_GAIN, 1e30)
     setback = SETBACK_ALONE if len(surfaces) == 1 else SETBACK_SHARED
     return Splats.concatenate([_discs(offer, offer.gain > threshold, setback) for offer in offers])[-budget:]
@@ -80,10 +87,12 @@ def backdrop(surface: Surface, budget: int, at_sky: bool) -> Splats:
     distance = np.full_like(behind, SKY_DISTANCE) if at_sky else behind
     shell = Surface(Viewpoint(surface.camera.resized(size), colours, distance))
     u, v = _lattice(size[0] / FINEST_SPACING)
-    return _discs(_Offer(shell, LEVELS, shell.viewpoint.image, u, v, u), np.ones(len(u), bool), SETBACK_ALONE + 3)
+    return _discs(
+        _Offer(shell, LEVELS, BACKDROP, shell.viewpoint.image, u, v, u), np.ones(len(u), bool), SETBACK_ALONE + 3
+    )
 
 
-@lru_cache(LEVELS + 1)
+@lru_cache(LEVELS + MOST_COARSENING)
 def _lattice(around: float) -> tuple[Floats, Floats]:
     """Evenly spread places, `around` of them on the equator, from 0 to 1 across and down a panorama."""
     rings = max(2, round(around / 2))
@@ -103,10 +112,14 @@ def _picture(surface: Surface) -> Image:
     return np.where(cv2.resize(usable, size)[..., None] < 1, cv2.resize(filled, size), image)
 
 
-def _offers(surface: Surface, share: Mask, width: int) -> list[_Offer]:
-    """The lattices over the part of a panorama that it sees best, finest first."""
-    sizes = [(max(width >> level, 8), max(width >> level + 1, 4)) for level in range(LEVELS)]
-    pyramid = [resize_erp(_picture(surface), sizes[0])]
+def _offers(surface: Surface, share: Mask, coarsening: int) -> list[_Offer]:
+    """The lattices over the part of a panorama that it sees best, finest first.
+
+    The coarsest is taken whole. Along breaks, all are taken down to level `coarsening`.
+    """
+    width = surface.viewpoint.camera.width
+    sizes = [(max(width >> level, 8), max(width >> level + 1, 4)) for level in range(LEVELS + coarsening)]
+    pyramid = [_picture(surface)]
     for size in sizes[1:]:
         pyramid.append(cv2.resize(pyramid[-1], size, interpolation=cv2.INTER_AREA))
     to_break = cv2.distanceTransform((~surface.breaks).astype(np.uint8), cv2.DIST_L2, 3).clip(max=width)
@@ -117,15 +130,16 @@ def _offers(surface: Surface, share: Mask, width: int) -> list[_Offer]:
         spacing = FINEST_SPACING * 2**level
         u, v = _lattice(sizes[level][0] / FINEST_SPACING)
         # A disc that would straddle a break gives way to finer ones.
-        mine = look_up(share, u, v) & (level == 0 or look_up(to_break, u, v) > 0.6 * spacing)
+        mine = look_up(share, u, v) & (level <= coarsening or look_up(to_break, u, v) > 0.6 * spacing)
         u, v = u[mine], v[mine]
         gain = np.full_like(u, np.inf)
-        if level + 1 < LEVELS:
+        is_base = level + 1 == len(sizes)
+        if not is_base:
             detail = cv2.absdiff(colours, cv2.resize(pyramid[level + 1], sizes[level])).astype(np.float32)
             energy = cv2.blur(cv2.transform(detail * detail, np.full((1, 3), 4**level / 3)), (3, 3))
             worth = look_up(energy, u, v) * look_up(surface.weight, u, v)
-            gain = np.where(look_up(to_break, u, v) < 2.2 * spacing, np.inf, worth)
-        offers.append(_Offer(surface, level, colours, u, v, gain))
+            gain = np.where((look_up(to_break, u, v) < 2.2 * spacing) & (level >= coarsening), np.inf, worth)
+        offers.append(_Offer(surface, level, BASE if is_base else FINE if level else FINEST, colours, u, v, gain))
     return offers
 
 
@@ -146,11 +160,10 @@ def _discs(offer: _Offer, taken: Mask, setback: float) -> Splats:
         (ray - tilt * away) / stretch,
     )
 
-    angle = SIGMA * FINEST_SPACING * math.tau / offer.colours.shape[1]
-    distance = surface.distance_at(u, v) * (1 + setback * min(offer.level, 1) * angle * stretch)
-    width = angle * distance * (FINEST_NARROWING if offer.level == 0 else 1)
-    scales = width * np.stack([stretch, np.ones_like(u), np.full_like(u, THICKNESS)])
-    logits = np.full_like(u, BASE_LOGIT if offer.level >= LEVELS - 1 else FINE_LOGIT)
+    angle = offer.disc.sigma * FINEST_SPACING * math.tau / offer.colours.shape[1]
+    distance = surface.distance_at(u, v) * (1 + setback * min(offer.level, 1) * min(angle, WIDEST_SETBACK) * stretch)
+    scales = angle * distance * np.stack([stretch, np.ones_like(u), np.full_like(u, THICKNESS)])
+    logits = np.full_like(u, offer.disc.logit)
     sh = (look_up(offer.colours, u, v)[:, None] / np.float32(255) - 0.5) / SH_DC
     discs = Splats((ray * distance).T, np.log(scales).T, quaternions_from_matrices(np.stack(axes).T), logits, sh)
     return discs.transformed(surface.camera.rotation, surface.camera.position)

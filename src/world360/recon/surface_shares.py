@@ -36,5 +36,5 @@ def share_out(surfaces: Sequence[Surface]) -> list[Mask]:
                 best &= ~(agrees & (merits[other_index].take(pixels) * handicap > merit))
                 votes = votes + other.known.take(pixels) * (1.0 * agrees - (ratio > 1 + AGREEMENT))
         best, votes = best.reshape(SIZE[::-1]), votes.reshape(SIZE[::-1])
-        shares.append(cv2.dilate((best & (votes >= 0)).astype(np.uint8), np.ones((2, 2))) > 0)
+        shares.append((cv2.dilate(best.astype(np.uint8), np.ones((2, 2))) > 0) & (votes >= 0))
     return shares

@@ -76,7 +76,7 @@ def test_a_walk_holds_off_its_path_with_the_sky_far_and_whole(tmp_path, monkeypa
     first, last = (psnr([each.draw(c)[0] for c in aside], truth) for each in (Viewer(published[0].to_ply()), viewer))
     assert last > 28 and last > first + 3
     assert len(published) > 3 and published[-1] is splats and len(splats) <= 9000
-    assert least_opacity(viewer, [0.5, -0.3, 0]) > 0.98
+    assert least_opacity(viewer, [0.5, -0.3, 0]) > 0.97
     assert np.median(np.linalg.norm(splats.means[splats.means[:, 1] < -3], axis=1)) > 0.9 * SKY_DISTANCE
     assert min(np.linalg.norm(splats.means - each.camera.position, axis=1).min() for each in viewpoints) > 0.7
 

@@ -28,7 +28,7 @@ from world360.recon.train_numba import NumbaStepper
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Finding, Progress, Report
 
-STILL_BUDGET, STILL_WIDTH = 400_000, 2048  # a wider panorama is shrunk, unless its budget is larger too
+STILL_BUDGET, STILL_WIDTH = 350_000, 2048  # a wider panorama is shrunk, unless its budget is larger too
 _SEEDS = 126_000  # for up to eight depth maps of panoramas as wide as STILL_WIDTH
 _EFFORT = {"realtime": 0.5, "draft": 0.5, "default": 1, "quality": 3}  # multiplies the rounds
 _PUBLISH_SECONDS = 5.0
@@ -107,7 +107,7 @@ def _still_rounds(panorama: Image) -> float:
     """More for a picture that a slight blur harms more, and for a small one, whose rounds are cheap."""
     middle = panorama[len(panorama) // 4 : -len(panorama) // 4]
     blurred = cv2.PSNR(middle, cv2.GaussianBlur(middle, (5, 5), 1))
-    return float(np.clip(36 - blurred, 5, 16) * np.clip(STILL_WIDTH / panorama.shape[1], 1, 1.5))
+    return float(np.clip(33 - blurred, 5, 14) * np.clip(STILL_WIDTH / panorama.shape[1], 1, 1.5))
 
 
 def _train_walk(
