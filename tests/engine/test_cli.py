@@ -63,3 +63,10 @@ def test_many_inputs_carry_on_past_a_bad_one_and_are_shared_out(tmp_path, capfd,
 def test_inputs_of_one_name_get_folders_of_their_own():
     names = folder_names(list(map(Path, ["x/a.mp4", "y/A.mov", "a-2.mp4", "a.jpg", "...mp4"])))
     assert names[0] == "a" and len({name.casefold() for name in names}) == 5 and all(name.strip(".") for name in names)
+
+
+def test_the_python_example_runs(tmp_path):
+    clip = film(tmp_path / "clip.mp4", pan(panorama(), 3, (240, 180), 70, sweep=2)[0])
+    example = Path(__file__).parents[2] / "examples/make_world.py"
+    said = subprocess.check_output([sys.executable, example, clip, tmp_path / "out"], text=True)
+    assert "3 frames through a" in said and (tmp_path / "out/aside.jpg").exists()

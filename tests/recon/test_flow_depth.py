@@ -39,7 +39,7 @@ def test_what_moves_on_a_walk_is_found_and_painted_out(walked):
     picture, others, landmarks, _ = walked
     spoiled = with_mover(picture)
     depth, moving = measure_depth(spoiled, others, landmarks)
-    assert moving[BLOB].mean() > 0.95 and moving.mean() < 0.07
+    assert moving[BLOB].mean() > 0.95 and np.delete(moving, np.s_[90:135], axis=1).mean() < 0.04
     assert psnr(without_movers(spoiled, others, moving, depth)[BLOB], picture.image[BLOB]) > 20
 
 
