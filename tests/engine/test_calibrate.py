@@ -25,7 +25,7 @@ def test_a_room_shows_its_lens_and_tilt(tmp_path, capsys, fov_x, yaw, pitch, rol
 
 
 def test_open_country_is_levelled_by_its_horizon_and_claims_no_lens(tmp_path, capsys):
-    blotches = cv2.resize(np.random.default_rng(0).uniform(0.5, 1.2, (128, 512)), (1024, 256))[..., None]
+    blotches = cv2.GaussianBlur(np.random.default_rng(0).normal(1, 0.7, (256, 1024)), None, 1.2)[..., None]
     panorama = np.vstack([np.full((256, 1024, 3), (140, 180, 235)), blotches * (70, 100, 40)]).astype(np.uint8)
     image = native.erp_to_perspective(panorama, native.rotation_from_angles(0, -10, 3), 65, (480, 360))
     found = calibrate(image, tmp_path, capsys)

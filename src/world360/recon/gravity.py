@@ -18,9 +18,8 @@ _HORIZONTAL = 0.3  # or along one given horizontal axis
 _INDEPENDENCE = 0.5  # segments come in pairs and rows, so each counts for less than one observation
 _CROWD = 0.07  # and for less still, for each parallel neighbour
 _GRAIN = math.radians(8)  # segments within this angle share a grain, as ripples and strata do
-_SKY_RISE = math.radians(1.5)  # a skyline's likeliest elevation,
-_SKY_ABOVE = math.radians(5)  # its spread above that,
-_SKY_BELOW = math.radians(1)  # and below
+_SKY_ABOVE = np.radians([1, 5])  # how far above the horizon a straight skyline is spread, and a hilly one
+_SKY_BELOW = math.radians(1)
 _SKY_WEIGHT = 1.5  # independent observations in one picture's clear horizon
 _STEP = 1e-4  # for derivatives
 _WILD, _BUILT = 0.5, 1.05  # the `Upright.order` of natural and of built places
@@ -78,6 +77,7 @@ class _Evidence:
 
         self._levels = np.concatenate([level.directions / level.sigma for level in levels])
         self._sights = sights
+        self._sky_spread = np.concatenate([np.full(len(s.skyline), _sky_spread(s.skyline, focal)) for s in sights])
         weights = [np.full(len(level.directions), level.weight / len(level.directions)) for level in levels]
         weights += [sight.skyline[:, 2] * _SKY_WEIGHT / math.sqrt(len(sights)) for sight in sights]
         self.tilt_weights = np.concatenate(weights)
@@ -99,12 +99,21 @@ class _Evidence:
     def tilts(self, down: Floats, focal: float) -> Floats:  # [..., 3] -> [..., K]
         """How many sigmas each direction that should be level is not."""
         skyline = np.concatenate([unit(rays_through(s.skyline[:, :2], focal)) @ s.rotation.T for s in self._sights])
-        rise = -(down @ skyline.T) - _SKY_RISE
-        return np.concatenate([down @ self._levels.T, rise / np.where(rise > 0, _SKY_ABOVE, _SKY_BELOW)], axis=-1)
+        rise = -(down @ skyline.T) - 0.3 * self._sky_spread
+        return np.concatenate([down @ self._levels.T, rise / np.where(rise > 0, self._sky_spread, _SKY_BELOW)], axis=-1)
 
     def prior(self, down: Floats, focal: float) -> Floats:  # [..., 3] -> [...]
         tilt = -2 * np.log1p(np.square(self.tilts(down, focal)) / 3) @ self.tilt_weights
         return tilt - (math.log(focal / self.focal) / self.focal_sigma) ** 2 / 2
+
+
+def _sky_spread(skyline: Floats, focal: float) -> float:
+    """A long, straight skyline is the horizon itself."""
+    if skyline[:, 2].sum() < 0.5:
+        return _SKY_ABOVE[1]
+    rays = unit(rays_through(skyline[:, :2], focal))
+    normal = np.linalg.svd(rays * skyline[:, 2:], full_matrices=False)[2][2]
+    return np.clip(6 * np.median(np.abs(rays @ normal)), *_SKY_ABOVE)
 
 
 def _clutter(segments: Floats, focal: float) -> Floats:  # [2, N]

@@ -13,7 +13,7 @@ import numpy as np
 from world360.native.arrays import Floats, Ints, Mask
 from world360.recon.rotations import rays_through, rotation_from_vector
 
-_CORRELATION = 4.0  # how much worse a focal length is than independent errors would make it
+_CORRELATION = 7.0  # how much worse a focal length is than independent errors would make it
 _LENS_SIGMA = 0.3  # of log focal, around where it starts
 
 

@@ -32,7 +32,7 @@ def fit_travel(matches: Matches, guess: Turn, heading: Floats | None = None) -> 
     Given a `heading`, only those near it are tried.
     """
     turn, best = Turn(guess.rotation, guess.focal), heading
-    for spread in (None, 0.2, 0.08, 0.03) if heading is None else (0.15, 0.04):
+    for spread in (None, 0.25, 0.15, 0.08, 0.04, 0.02) if heading is None else (0.15, 0.04):
         headings = _HEADINGS if best is None else unit(best + spread * _NEIGHBOURS)
         across, along = _split(matches, turn, headings)  # [H, N, 4]
         steps = np.zeros((len(headings), 4, 1))

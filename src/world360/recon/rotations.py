@@ -135,13 +135,13 @@ def linearise(matches: Matches, rotation: Floats, focal: float, zoom: float = 1.
 
 @cache
 def _triples(count: int) -> Ints:
-    return np.random.default_rng(0).integers(count, size=(24, 3))
+    return np.random.default_rng(0).integers(count, size=(32, 3))
 
 
 def fit_turn(matches: Matches, guess: Turn, focal_sigma: float, *, zooming: bool = False) -> Turn:
     """The turn that most matches agree on, within some degrees of `guess`. Log focal may move by `focal_sigma`."""
     turning = GUESS_WEIGHT * guess.focal**2
-    stiffness = np.array([turning, turning, turning, (_NOISE / focal_sigma) ** 2, turning if zooming else 1e15])
+    stiffness = np.array([turning, turning, turning, (_NOISE / focal_sigma) ** 2, turning / 10 if zooming else 1e15])
     damping = np.diag(stiffness)
     terms = linearise(matches, guess.rotation, guess.focal, guess.zoom)
 

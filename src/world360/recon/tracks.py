@@ -1,4 +1,4 @@
-"""Finding corners, and following them from one grey picture to another. Points are (x, y), with pixel centres at +0.5."""
+"""Corners, found in one grey picture and followed into another. Points are (x, y), with pixel centres at +0.5."""
 
 import cv2
 import numpy as np

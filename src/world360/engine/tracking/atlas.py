@@ -1,6 +1,7 @@
 """The stations of a leg, the matches between them, and their adjustment."""
 
 import math
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -57,6 +58,12 @@ class Atlas:
         parallax = sum(np.median(np.hypot(*step.parallax.T)) for step in steps if step.motion == "travelling")
         turning = sum(math.hypot(*step.turn.rotation[:2, 2]) * step.turn.focal for step in steps)
         return bool(parallax > 3 + 0.15 * turning)
+
+    def snapshot(self) -> "Atlas":
+        """A copy that another thread may read while tracking goes on."""
+        atlas = copy(self)
+        atlas.stations = [copy(station) for station in self.stations]
+        return atlas
 
     def turn_to(self, index: int, rotation: Floats, zoom: float) -> Turn:
         """From a station, to a camera in the leg's axes."""

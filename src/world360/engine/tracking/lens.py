@@ -14,8 +14,9 @@ from world360.native.camera import focal_from_fov, fov_from_focal
 from world360.report import Finding, Report
 
 DEFAULT_FOV = 65.0  # degrees along the picture's longer side: a phone's main camera
-_SURE_TRACKING = 0.012  # these four are sigmas of log focal
+_SURE_TRACKING = 0.012  # these five are sigmas of log focal
 _SURE_LINES = 0.075
+_USABLE_PATH = 0.1  # a walk's vanishing points are seldom better, as it looks along them
 _USABLE_LINES = 0.2
 _SQUARENESS = 0.05  # what real buildings add, by not being quite square
 _PLAIN_ORDER = 1.3  # the `Upright.order` at which the axes cannot be mistaken
@@ -58,7 +59,8 @@ class LensHints:
             is_wrong = is_sure and abs(fov_x - self.given) > max(1.5, 4 * spread)
             note = f"The field of view was given as {self.given:g}°, but the footage measures {fov_x:.1f}°."
             return Lens(self.given, Finding("option", False, f"{self.given:g}°, as given"), note if is_wrong else None)
-        if is_sure or (sigma < USABLE_LENS and not self.exif):
+        usable = _USABLE_PATH if any(atlas.odometry for atlas in atlases) else USABLE_LENS
+        if is_sure or (sigma < usable and not self.exif):
             count = sum(len(atlas.stations) for atlas in atlases)
             return Lens(
                 fov_x, Finding("tracking", is_sure, f"{fov_x:.1f}° ± {max(spread, 0.1):.1f}°, from {count} keyframes")

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from copy import deepcopy
 
 import numpy as np
 
 from world360.engine.media.source import SourceFrame
-from world360.engine.tracking.atlas import USABLE_LENS
+from world360.engine.tracking.atlas import USABLE_LENS, Atlas
 from world360.engine.tracking.leg import Event
 from world360.engine.tracking.lens import LensHints
 from world360.engine.tracking.levelling import upright_of
@@ -17,9 +18,10 @@ from world360.native.arrays import Floats, Size
 from world360.native.camera import Camera, focal_from_fov, fov_from_focal
 from world360.recon.gravity import levelling
 from world360.recon.rotations import rotation_from_vector, vector_from_rotation
-from world360.report import Report
+from world360.report import Finding, Report
 
 _HELD_BACK = 16  # frames that settle the lens and gravity before the first is given out
+_LEVELLING_FRAMES = 10  # that pass while gravity is measured again, on another thread
 _EASE_TURN = math.radians(0.04)  # a frame; better estimates move the picture by this, plus a share of what is left
 _EASE_FOV = 0.08  # degrees a frame
 _EASE_SHARE = 0.02
@@ -51,13 +53,14 @@ def track_live(
             yield frame, cameras[index], is_key, index == 0 and frame.index > 0
         held.clear()
         if first is None:
-            follower = _Follower(shot, hints, report, cameras[-1])
-            for frame in remaining:
-                event = shot.add(frame)
-                if event is Event.CUT:
-                    first = frame
-                    break
-                yield frame, follower.camera(event is Event.KEYFRAME), event is Event.KEYFRAME, False
+            with ThreadPoolExecutor(1, "levelling") as helper:
+                follower = _Follower(shot, hints, report, cameras[-1], helper)
+                for frame in remaining:
+                    event = shot.add(frame)
+                    if event is Event.CUT:
+                        first = frame
+                        break
+                    yield frame, follower.camera(event is Event.KEYFRAME), event is Event.KEYFRAME, False
         if first is not None:
             report.note("The video cuts to other shots; each is tracked and levelled alone.")
             wanted = 1  # a stream must not stall
@@ -66,20 +69,25 @@ def track_live(
 class _Follower:
     """Follows the best estimate of a running shot, easing towards it whenever it changes."""
 
-    def __init__(self, shot: Shot, hints: LensHints, report: Report, shown: Camera) -> None:
+    def __init__(self, shot: Shot, hints: LensHints, report: Report, shown: Camera, helper: Executor) -> None:
         del shot.legs[:-1]
         self._legs, self._leg, self._hints, self._report = shot.legs, shot.legs[0], hints, report
-        self._shown = shown
+        self._shown, self._helper = shown, helper
         self._fov_x = self._shown_fov_x = _zoomed(shown.fov_x, 1 / self._leg.zoom)
         self._lens_sigma = self._leg.atlas.focal_sigma
         self._world_from_leg = shown.rotation @ self._leg.rotation.T
-        self._carried: Floats | None = None
         self._levelled_at = len(self._leg.atlas.stations)
+        self._levelling: Future[tuple[Floats, Finding]] | None = None
+        self._wait = 0  # frames until that is used; a fixed count keeps the result the same on any machine
         self._movement = Movement()
 
     def camera(self, is_key: bool) -> Camera:
         """The camera of the frame that the shot has just taken."""
         rotation = self._shown.rotation @ rotation_from_vector(self._leg.step)
+        self._wait -= 1
+        if self._levelling is not None and not self._wait:
+            correction, self._report.findings["gravity"] = self._levelling.result()
+            self._world_from_leg, self._levelling = correction @ self._world_from_leg, None
         if is_key:
             self._improve()
         target = self._world_from_leg @ self._leg.rotation
@@ -96,10 +104,10 @@ class _Follower:
             lens, self._lens_sigma = self._hints.choose([atlas]), atlas.focal_sigma
             self._fov_x = lens.fov_x
             lens.tell(self._report)
-        if has_ended or len(atlas.stations) >= 1.5 * self._levelled_at:
-            upright, self._report.findings["gravity"] = upright_of(atlas, carried=self._carried)
-            self._world_from_leg = levelling(self._world_from_leg @ upright.down) @ self._world_from_leg
-            self._levelled_at = len(atlas.stations)
+        if self._levelling is None and (has_ended or len(atlas.stations) >= 1.5 * self._levelled_at):
+            is_known = self._levelled_at > 1
+            self._levelling = self._helper.submit(_correction, atlas.snapshot(), self._world_from_leg, is_known)
+            self._levelled_at, self._wait = len(atlas.stations), _LEVELLING_FRAMES
         movement = deepcopy(self._movement)
         movement.count(leg)
         self._report.findings["motion"] = movement.finding(self._report)
@@ -107,7 +115,13 @@ class _Follower:
             del self._legs[0]
             self._leg, self._movement = self._legs[0], movement
             self._world_from_leg = self._world_from_leg @ atlas.stations[-1].rotation
-            self._carried, self._levelled_at = (None, 1) if self._leg.follows_gap else (self._world_from_leg[1], 10)
+            self._levelled_at = 1 if self._leg.follows_gap else 10
+
+
+def _correction(atlas: Atlas, world_from_leg: Floats, is_known: bool) -> tuple[Floats, Finding]:
+    """The turn that levels the world. Once it is roughly known, weak evidence does not rock it."""
+    upright, finding = upright_of(atlas, carried=world_from_leg[1] if is_known else None)
+    return levelling(world_from_leg @ upright.down), finding
 
 
 def _left(lag: float, ease: float) -> float:

@@ -72,8 +72,9 @@ def explain(matches: Matches, guess: Turn, focal_sigma: float, last: Sighting | 
         if zooming.support > max(0.85, best.support + 0.15):
             return zooming
     has_corners = matches.is_corner.sum() >= 2 * FEWEST  # edges alone fit almost any travel
-    if has_corners and best.support < (0.65 if heading is None else 0.85):
+    is_doubtful = heading is not None or best.turn.zoom != 1  # a walk looks like a zoom at first
+    if has_corners and best.support < (0.9 if is_doubtful else 0.65):
         travel = fit_travel(matches, best.turn if heading is None else guess, heading)
-        if travel.explained.mean() > (1.35 if heading is None else 1.1) * best.support:
+        if travel.explained.mean() > (1.1 if is_doubtful else 1.35) * best.support:
             return Sighting(travel.turn, "travelling", matches, travel.explained, len(matches), travel.heading)
     return best
