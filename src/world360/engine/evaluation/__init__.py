@@ -1,0 +1,1 @@
+"""Scoring a generator against true panoramas."""
