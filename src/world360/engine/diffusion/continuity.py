@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from world360.engine.diffusion.erp import row_cosines
 from world360.engine.diffusion.sampler import Denoiser
 from world360.engine.diffusion.vae import Vae, video_from_pixels, wrap_around
 from world360.engine.generators.base import Label, Window
@@ -21,7 +20,7 @@ _SEEDED_DOWN_TO = 0.9  # sigma; above it a video model settles the layout, below
 _SEED_STRIDE = 4  # so little of a seed survives the noise that every fourth frame of it will do
 _CELLS = (16, 32)  # colour is held at this resolution
 _DRIFT, _MOTION = 16 * _LEVEL, 32 * _LEVEL  # a smaller difference from the memory is drift; a larger one has moved
-_FOLLOWING = 1 / 12  # how much of the way to its goal the colour correction goes in a frame
+_LOCAL_PACE, _TONE_PACE = 1 / 12, 1 / 2  # how much of the way to its goal each correction goes in a frame
 _GAINS = (0.8, 1.25)
 _SHORTEST = 17  # frames; a video model makes a worse picture of a shorter clip
 
@@ -86,39 +85,43 @@ class Anchor:
 
 
 def held_steady(pieces: Iterable[Tensor], clip: Clip) -> Iterator[Tensor]:
-    """The window's decoded frames, `[1, 3, 1, H, W]` each, with a correction that changes slowly.
+    """The window's decoded frames, `[1, 3, 1, H, W]` each, held to the real and the remembered pixels.
 
-    It starts as whatever makes the last frame of the overlap exact, so a join has no jump. It then tends to the coarse
-    difference from the real and remembered pixels, leaving out those that differ so much that something has moved.
+    A local correction starts as whatever makes the overlap's last frame exact, so a join has no jump, and tends slowly
+    to the coarse difference from those pixels. The fill's mean colour and contrast are held more tightly. Both leave
+    out pixels that differ so much that something has moved. Where nothing is remembered, the opening frame stands in.
     """
     frames = (frame for piece in pieces for frame in piece[0].unbind(1))  # [3, H, W]
     for index, frame in enumerate(islice(frames, clip.length)):
         given, labels = clip.video(slice(index, index + 1))[0, :, 0], clip.labels[index]
         if index < max(clip.overlap, 1):
-            opening = given if clip.overlap else _matched(frame, given, labels != Label.EMPTY)
-            correction = opening - frame
+            opening = given if clip.overlap else frame + _shift(frame, _tone(frame, given, labels != Label.EMPTY))
+            correction, tone = opening - frame, frame.new_zeros(2, 3, 1, 1)
         else:
-            error = given.where(labels != Label.EMPTY, opening) - frame
-            drift = error * ((_MOTION - error.abs().amax(0)) / (_MOTION - _DRIFT)).clamp(0, 1)
-            correction = correction.lerp(_blurred(drift), _FOLLOWING)
-        yield (frame + correction)[None, :, None]
+            wanted = given.where(labels != Label.EMPTY, opening)
+            still = ((_MOTION - (wanted - frame).abs().amax(0)) / (_MOTION - _DRIFT)).clamp(0, 1)
+            correction = correction.lerp(_blurred((wanted - frame) * still), _LOCAL_PACE)
+            tone = tone.lerp(_tone(frame + correction, wanted, still * (labels <= Label.INVENTED)), _TONE_PACE)
+        yield (frame + correction + _shift(frame + correction, tone))[None, :, None]
 
 
-def _matched(frame: Tensor, given: Tensor, known: Tensor) -> Tensor:
-    """The frame with the mean colour and the coarse contrast that `given` has where it is known."""
-    if not known.any():
-        return frame
-    shares = F.adaptive_avg_pool2d(known[None].float(), _CELLS)
-    weights = shares * row_cosines(_CELLS[0])[:, None].to(frame.device)
-    weights /= weights.sum()
+def _shift(frame: Tensor, tone: Tensor) -> Tensor:
+    return torch.addcmul(tone[0], tone[1], frame)
+
+
+def _tone(frame: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:  # -> [2, 3, 1, 1]
+    """The offset and slope of the shift that gives a frame the weighted mean colour and coarse contrast of `wanted`."""
+    shares = F.adaptive_avg_pool2d(weights[None].float(), _CELLS)
+    total = shares.sum().clamp(min=1e-6)
 
     def moments(picture: Tensor) -> tuple[Tensor, Tensor]:
-        cells = F.adaptive_avg_pool2d(picture * known, _CELLS) / shares.clamp(min=1e-6)
-        mean = (cells * weights).sum((1, 2), keepdim=True)
-        return mean, ((cells - mean).square() * weights).sum() + _DRIFT**2  # a flat view says little about contrast
+        cells = F.adaptive_avg_pool2d(picture * weights, _CELLS) / shares.clamp(min=1e-6)
+        mean = (cells * shares).sum((1, 2), keepdim=True) / total
+        return mean, ((cells - mean).square() * shares).sum() / total + _DRIFT**2  # a flat view says little of contrast
 
-    (mean, variance), (true_mean, true_variance) = moments(frame), moments(given)
-    return (frame - mean) * (true_variance / variance).sqrt().clamp(*_GAINS) + true_mean
+    (mean, variance), (wanted_mean, wanted_variance) = moments(frame), moments(wanted)
+    gain = (wanted_variance / variance).sqrt().clamp(*_GAINS)
+    return torch.stack([wanted_mean - gain * mean, (gain - 1).expand(3, 1, 1)])
 
 
 def _blurred(panorama: Tensor) -> Tensor:  # [3, H, W]

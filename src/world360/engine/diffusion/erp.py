@@ -1,12 +1,7 @@
-"""What an equirectangular canvas does to areas and to noise."""
+"""Noise for an equirectangular canvas, as PanoWan was trained on it."""
 
 import torch
 from torch import Tensor
-
-
-def row_cosines(rows: int) -> Tensor:  # [rows]
-    """The cosine of each row's latitude, which is its share of the equator's length."""
-    return torch.sin((torch.arange(rows) + 0.5) * (torch.pi / rows))
 
 
 def warp_noise(noise: Tensor) -> Tensor:  # [..., h, w]
@@ -15,8 +10,8 @@ def warp_noise(noise: Tensor) -> Tensor:  # [..., h, w]
     Squares are interpolated, and the sign taken from the interpolated values, which keeps the variance.
     """
     rows, columns = noise.shape[-2:]
-    middle = (columns - 1) / 2
-    x = (middle + (torch.arange(columns) - middle) * row_cosines(rows)[:, None]).to(noise.device)
+    middle, cosines = (columns - 1) / 2, torch.sin((torch.arange(rows) + 0.5) * (torch.pi / rows))
+    x = (middle + (torch.arange(columns) - middle) * cosines[:, None]).to(noise.device)
     left = x.long().clamp(max=columns - 2)
     a, b = (noise.gather(-1, index.expand(noise.shape)) for index in (left, left + 1))
     return a.square().lerp(b.square(), x - left).sqrt().copysign(a.lerp(b, x - left))
