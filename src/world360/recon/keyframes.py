@@ -133,7 +133,8 @@ class _Tracker:
             grey = _shrunk(frame.steadied, size[0])
             allowed = np.zeros_like(grey)
             allowed[np.abs(np.linspace(-90, 90, size[1])) < _HIGHEST_LATITUDE - 3] = 1
-            spacing, corners = max(3, round(0.5 * math.sqrt(grey.size / wanted))), frame.points / shrink
+            spacing = max(3, round(0.5 * math.sqrt(grey.size / wanted)))
+            corners: Floats = frame.points / shrink
             if real is not None:
                 corners = _topped_up(grey, corners, wanted, spacing, allowed & _steadied_mask(real, frame, size))
             if real is None or len(corners) < 4 * _FEWEST_TRACKS:  # invented pixels are the last resort
@@ -192,7 +193,7 @@ def _wrapped(grey: Image, margin: int) -> Image:
 
 def _turn(before: Floats, after: Floats) -> tuple[Floats, Floats]:
     """The rotation that takes the rays `after` to those `before`, and the angle, the parallax, left over at each."""
-    weights = np.ones(len(before))
+    weights: Floats = np.ones(len(before))
     for _ in range(4):
         u, _, vt = np.linalg.svd((before.T * weights) @ after)
         rotation = u * (1, 1, np.linalg.det(u @ vt)) @ vt

@@ -50,7 +50,7 @@ def load_predictor(folder: Path) -> Predictor:
     def predict(picture: Image) -> Floats:
         pixels = processor(images=picture, return_tensors="pt").pixel_values
         try:
-            with torch.inference_mode(False), torch.no_grad():
+            with torch.no_grad():
                 return model.to(device)(pixels.to(device)).predicted_depth[0].float().cpu().numpy()
         finally:
             model.cpu()  # the generator and the trainer need the GPU's memory

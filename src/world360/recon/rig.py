@@ -106,7 +106,7 @@ def triangulate(cameras: Sequence[Camera], observations: Observations, least_ang
     across = np.eye(3) - directions[:, :, None] * directions[:, None]  # [M, 3, 3] drops the part along the ray
     terms = np.concatenate([across, across @ origins[..., None]], axis=2).reshape(-1, 12)
 
-    def summed(weights: Floats) -> Floats:  # [P, 3, 4]
+    def summed(weights: Floats) -> np.ndarray:  # [P, 3, 4]
         return np.stack([np.bincount(point, column * weights) for column in terms.T], axis=1).reshape(-1, 3, 4)
 
     def meeting(sums: Floats) -> Floats:

@@ -112,7 +112,8 @@ class _Tracer:
                 trouble = str(error)
 
         registered = {index for piece in pieces for index in piece.frames}
-        starting, placed = {piece.frames[0]: piece for piece in pieces}, {}
+        starting = {piece.frames[0]: piece for piece in pieces}
+        placed: dict[int, Camera] = {}
         for index, sighting in enumerate(stretch):
             position = cameras[-1].position if cameras else np.zeros(3)
             camera = replace(sighting.camera, rotation=self._world_from_rough @ sighting.camera.rotation)

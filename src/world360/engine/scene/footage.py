@@ -26,8 +26,8 @@ class Footage:
 
     @classmethod
     def of_world(cls, world: World, settings: Settings) -> "Footage":
-        span = {"start": settings.start, "end": settings.end}
-        source, masks = open_source(world.panorama_path, **span), open_source(world.observed_path, **span)
+        paths = world.panorama_path, world.observed_path
+        source, masks = (open_source(path, start=settings.start, end=settings.end) for path in paths)
         first, stop = (bisect_left(world.times, time - 1e-4) for time in (settings.start, settings.end or math.inf))
         cameras = world.cameras if source.is_photo else world.cameras[first:stop][: settings.frames]
         cuts = [start - first for start in world.record.shots if 0 < start - first < len(cameras)]

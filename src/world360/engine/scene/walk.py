@@ -62,8 +62,8 @@ class Walk:
 
     def _sightings(self, frames: Iterable[tuple[SourceFrame, SourceFrame | None]]) -> Iterator[Sighting]:
         size = _capped(self._footage.source.size, _TRACKING_WIDTH)
-
-        greys = ((frame.grey(size), mask and observed_in(mask, _capped(size, 512))) for frame, mask in frames)
+        small = _capped(size, 512)
+        greys = ((frame.grey(size), observed_in(mask, small) if mask else None) for frame, mask in frames)
         for sighting in sight(ahead(greys)):
             self._tracked += 1
             self._progress("Tracking", self._tracked, max(self._footage.count or 0, self._tracked + 1))
