@@ -9,23 +9,12 @@ import numpy as np
 
 from world360.native.arrays import Floats
 from world360.native.camera import Camera
-from world360.native.cube import CUBE_ROTATIONS, erp_to_cube
+from world360.native.cube import erp_to_cube
 from world360.recon.colmap_worker import call_in_worker
-from world360.recon.rig import Observations, Structure
+from world360.recon.rig import Observations, Structure, faces_of
 from world360.recon.viewpoint import SKY_DISTANCE, Viewpoint
 
 _POINTS_FROM_DEPTH = 10_000
-
-
-def faces_of(camera: Camera) -> dict[str, Camera]:
-    """The pinholes that stand for a camera, by name. The first has the camera's own axes."""
-    if not camera.is_panoramic:
-        return {"view": camera}
-    side = math.ceil(camera.width / 4)
-    return {
-        name: Camera(side, side, 90, camera.rotation @ rotation, camera.position)
-        for name, rotation in CUBE_ROTATIONS.items()
-    }
 
 
 def write_colmap(folder: Path, viewpoints: Sequence[Viewpoint], structure: Structure | None = None) -> None:

@@ -7,8 +7,7 @@ import pycolmap
 
 from world360.native.arrays import Floats, Image, Ints
 from world360.native.camera import Camera
-from world360.recon.colmap import faces_of
-from world360.recon.rig import Structure
+from world360.recon.rig import Structure, faces_of
 
 
 class Rig:

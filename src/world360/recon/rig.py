@@ -1,5 +1,6 @@
 """Cameras, points and the rays that tie them together, as plain arrays."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from world360.native.arrays import Floats, Image, Ints, Mask, Size
 from world360.native.camera import Camera
+from world360.native.cube import CUBE_ROTATIONS
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +95,17 @@ class Piece:
     def transformed(self, rotation: Floats, shift: Floats | float = 0.0, scale: float = 1.0) -> "Piece":
         cameras = [moved(camera, rotation, shift, scale) for camera in self.cameras]
         return replace(self, cameras=cameras, structure=self.structure.transformed(rotation, shift, scale))
+
+
+def faces_of(camera: Camera) -> dict[str, Camera]:
+    """The pinholes that stand for a camera, by name. The first has the camera's own axes."""
+    if not camera.is_panoramic:
+        return {"view": camera}
+    side = math.ceil(camera.width / 4)
+    return {
+        name: Camera(side, side, 90, camera.rotation @ rotation, camera.position)
+        for name, rotation in CUBE_ROTATIONS.items()
+    }
 
 
 def moved(camera: Camera, rotation: Floats, shift: Floats | float = 0.0, scale: float = 1.0) -> Camera:
