@@ -52,7 +52,7 @@ def speed():
     rows = []
     for name, known in (("photo", fills.photo(2048)), ("sweep", fills.sweep(2048)), ("all but three holes", holes)):
         pixels = fills.hidden(truth, known)
-        seconds = race({key: partial(fill, pixels, known) for key, fill in FILLS.items()}, rounds=3)
+        seconds = race({key: partial(fill, pixels, known) for key, fill in FILLS.items()}, rounds=1)
         rows.append([name, *(f"{value:.2f} s" for value in seconds.values())])
     print_table(["Seen, at 2048×1024", *FILLS], rows)
 

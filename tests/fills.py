@@ -28,7 +28,7 @@ def hidden(pixels, known):
 def wrap_step(pixels):
     """The mean step across the wrap, over that of the four column pairs on either side."""
     steps = np.abs(np.diff(np.roll(pixels, 5, axis=1)[:, :10].astype(float), axis=1)).mean(axis=(0, 2))
-    return steps[4] / np.delete(steps, 4).mean()
+    return steps[4] / max(np.delete(steps, 4).mean(), 0.01)
 
 
 def fine_contrast(pixels, known):
@@ -39,14 +39,14 @@ def fine_contrast(pixels, known):
 
 
 def border_step(pixels, known):
-    """The mean step from a seen pixel to the invented one beside it, over the step one pixel further in."""
-    across = inside = 0.0
-    for axis, way in ((0, 1), (0, -1), (1, 1), (1, -1)):
-        edge = known & ~np.roll(known, way, axis) & np.roll(known, -way, axis)
-        here = pixels[edge].astype(float)
-        across += np.abs(here - np.roll(pixels, way, axis)[edge]).sum()
-        inside += np.abs(here - np.roll(pixels, -way, axis)[edge]).sum()
-    return across / inside
+    """The largest of the first three mean steps out of the seen part, over the last step inside it."""
+    steps = np.zeros(4)
+    for down, across in ((1, 0), (-1, 0), (0, 1), (0, -1)):
+        rows, columns = np.nonzero(known & ~np.roll(known, (-down, -across), (0, 1)))
+        outwards = np.arange(-1, 4)[:, None]
+        line = pixels[(rows + down * outwards).clip(0, len(known) - 1), (columns + across * outwards) % known.shape[1]]
+        steps += np.abs(np.diff(line.astype(float), axis=0)).sum(axis=(1, 2))
+    return steps[1:].max() / steps[0]
 
 
 def pinch(pixels, pitch):

@@ -39,6 +39,6 @@ def test_padding_reflects_and_wraps():
     pixels = np.random.default_rng(0).integers(0, 256, (16, 32, 3), np.uint8)
     known = np.zeros((16, 32), bool)
     known[5:11, 1:9] = True
-    expected = np.roll(pixels, 2, axis=1)
-    expected[2:14, :14] = np.pad(pixels[5:11, 1:9], ((3, 3), (3, 3), (0, 0)), "symmetric")
-    assert np.array_equal(padded(pixels, known, 3)[0], np.roll(expected, -2, axis=1))
+    image, filled = (np.roll(array, 2, axis=1)[2:14, :14] for array in padded(pixels, known, 3))
+    assert np.array_equal(image, np.pad(pixels[5:11, 1:9], ((3, 3), (3, 3), (0, 0)), "symmetric"))
+    assert filled.all()

@@ -18,20 +18,28 @@ _SNAP = float32(1 / 36)  # per level: how fast a piece yields where it shows som
 
 def padded(pixels: Image, known: Mask, reach: int) -> tuple[Image, Mask]:
     """The known pixels and their mask, reflected `reach` pixels outwards for filters and feathers to read."""
-    image, done = pixels.copy(), known.copy()
+    image, gaps = pixels.copy(), ~known * np.uint8(reach + 1)
     height, width = known.shape
-    run_parallel(_reflect, height, image.reshape(-1, 3), done.reshape(-1), width, 1, width, reach)
-    run_parallel(_reflect, width, image.reshape(-1, 3), done.reshape(-1), 1, width, height, reach)
-    return image, done
+    arrays = (image.reshape(-1, 3), gaps.reshape(-1))
+    run_parallel(_reflect, width, *arrays, 1, width, height, reach, 0)
+    run_parallel(_reflect, height, *arrays, width, 1, width, reach, 0)
+    run_parallel(_reflect, height, *arrays, width, 1, width, reach, reach)  # the corners
+    return image, gaps <= reach
 
 
 @kernel
-def _reflect(start: int, stop: int, image: Image, known: Mask, pitch: int, step: int, count: int, reach: int) -> None:
-    """Pad lines that begin `pitch` pixels apart and have `count` pixels, `step` apart. Rows wrap."""
-    line, gaps = np.empty(count, np.bool_), np.empty(count, np.int32)
+def _reflect(
+    start: int, stop: int, image: Image, gaps: Ints, pitch: int, step: int, count: int, reach: int, trusted: int
+) -> None:
+    """Pad lines that begin `pitch` pixels apart and have `count` pixels, `step` apart. Rows wrap.
+
+    `gaps` holds each pixel's distance from the edge that it reflects, and the nearest edge wins. Pixels with a gap
+    of at most `trusted` are reflected, and stay as they are.
+    """
+    line = np.empty(count, np.bool_)
     for first in range(start * pitch, stop * pitch, pitch):
         for i in range(count):
-            line[i], gaps[i] = known[first + i * step], reach + 1
+            line[i] = gaps[first + i * step] <= trusted
         for edge in range(count):
             for way in range(-1, 2 if line[edge] else -1, 2):
                 source = edge
@@ -39,11 +47,12 @@ def _reflect(start: int, stop: int, image: Image, known: Mask, pitch: int, step:
                     i = edge + way * gap
                     if step == 1:
                         i = i + count if i < 0 else i - count if i >= count else i
-                    if i < 0 or i >= count or line[i] or gaps[i] <= gap:
+                    if i < 0 or i >= count or line[i]:
                         break
-                    gaps[i], known[first + i * step] = gap, True
-                    for c in range(3):
-                        image[first + i * step, c] = image[first + source * step, c]
+                    if gap < gaps[first + i * step]:
+                        gaps[first + i * step] = gap
+                        for c in range(3):
+                            image[first + i * step, c] = image[first + source * step, c]
                     if 0 <= source - way < count and line[source - way]:
                         source -= way
 

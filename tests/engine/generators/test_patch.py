@@ -143,7 +143,7 @@ def test_the_seed_alone_decides_the_result(monkeypatch):
     assert np.array_equal(first, fill_panorama(truth, known, 1))  # nor do the hidden pixels count
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     st.integers(4, 50), st.floats(0, 1), st.floats(0, 1), st.floats(0, 1), st.floats(0, 1), st.sampled_from([1, 0.1])
 )

@@ -149,10 +149,7 @@ def _is_open_air(scene: Scene, sky: Mask, share: float, wall: Floats) -> bool:
     """Lamps, windows and pale walls also pass for sky. `share` is its part of the picture's top."""
     red, _, blue = scene.tones[sky].mean(axis=0)
     walled, upright = wall[sky].mean(), scene.uprightness[sky].mean()
-    is_blue = blue > red + 0.15
-    if is_blue and share > 0.15 and np.median(scene.roughness[sky]) > 0.22:  # through bare trees
-        return True
-    is_likely = share > 0.08 if is_blue else share > 0.18 and upright < 0.25
+    is_likely = share > 0.08 if blue > red + 0.15 else share > 0.18 and upright < 0.25
     return bool(is_likely and walled + upright < 0.45 and (walled < 0.28 or share > 0.7))
 
 

@@ -25,7 +25,6 @@ def top_off(quilt: Quilt) -> None:
     """Give tall things an end against the sky, and run walls up to a room's edge. Then clear away loose bits."""
     above, below = (backdrop.kind in (Kind.SKY, Kind.WALL) for backdrop in quilt.backdrops.values())
     zone = np.where(quilt.angles[:, 1] < 0, above, below) & (quilt.patchwork.bareness < 0.4) & quilt.visible
-    zone |= np.abs(quilt.angles[:, 1]) < np.radians(min(quilt.scene.top, -quilt.scene.bottom) / 2)  # gaps in the band
     _carry_on(quilt, zone, 12, 80, _LANDMARK * quilt.scene.rarity.ravel() + 0.15 * quilt.fabrics[PICTURE].foreign)
     _drop_fragments(quilt)
 

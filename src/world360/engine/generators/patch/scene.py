@@ -34,8 +34,9 @@ class Scene:
         self.longitudes = (np.arange(columns, dtype=np.float32) + 0.5) * self.cell_degrees - 180
 
         self.source, filled = padded(pixels, known, 3 * -(-pixels.shape[1] // columns))
-        self.fixed = self._touched(known)
-        self.seen = self.fixed
+        self.seen = self._touched(known)
+        # A seam needs a pixel of room beyond the known part, or only half of its feather is laid.
+        self.fixed = self._touched(cv2.dilate(known.view(np.uint8), None).view(bool))
         if exemplars is not None and (real := self._touched(exemplars & known)).any():
             self.seen = real
         self.gaps = distance_to(self.fixed) * self.cell_degrees  # from each cell to the nearest fixed one
@@ -92,7 +93,9 @@ class Scene:
             _, _, width, height, area = boxes[spot]
             alone, is_round = area > 0.7 * burnt.sum(), area > 0.3 * max(width, height) ** 2
             if alone and is_round and width < 0.8 * self.seen.any(axis=0).sum():
-                return distance_to(spots == spot) * self.cell_degrees < 3
+                sun = distance_to(spots == spot) * self.cell_degrees < 3
+                if np.percentile(self.tones[sun & self.seen, 2], 40) > to_tones(np.array(120)):  # not a lamp
+                    return sun
         return np.zeros(self.shape, bool)
 
     @cached_property
