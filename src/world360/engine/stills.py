@@ -12,7 +12,8 @@ MOST_SHOTS = 12  # the longest ones get a 3D world each
 @dataclass
 class Still:
     frame: Frame  # the best-covered one
-    coverage: int  # of its pixels, how many were seen
+    coverage: int  # how much of it was seen
+    contrast: float
     first: int
     length: int = 1
 
@@ -25,15 +26,17 @@ class StillPicker:
         self._stills: list[Still] = []
 
     def add(self, frame: Frame) -> None:
-        coverage = np.count_nonzero(frame.observed)
+        coverage = np.count_nonzero(frame.observed[::4, ::4])
+        contrast = float(frame.image[::16, ::16, 1].std())  # low while a video fades in
         if not self._stills or self._stills[-1].frame.shot != frame.shot:
             self.shot_starts.append(frame.index)
-            self._stills = [*self.longest_first(), Still(_kept(frame), coverage, frame.index)]
+            self._stills = [*self.longest_first(), Still(_kept(frame), coverage, contrast, frame.index)]
             return
         still = self._stills[-1]
         still.length += 1
-        if coverage > 1.01 * still.coverage:
-            still.frame, still.coverage = _kept(frame), coverage
+        wider, clearer = coverage / max(still.coverage, 1), contrast / max(still.contrast, 1e-3)
+        if (wider > 1.01 and clearer > 0.6) or (wider > 0.99 and clearer > 1.15):
+            still.frame, still.coverage, still.contrast = _kept(frame), coverage, contrast
 
     def longest_first(self) -> list[Still]:
         return sorted(self._stills, key=lambda still: -still.length)[:MOST_SHOTS]
