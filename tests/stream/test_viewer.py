@@ -218,7 +218,8 @@ def test_a_stream_outlives_its_publisher_and_its_bridge(browser, video):
                 sees(page, right_half_marked(WALL), f"live {video}, real against invented")
 
 
-def test_streamed_splats_appear_and_are_replaced(browser):
+def test_streamed_splats_appear_and_are_replaced(browser, monkeypatch):
+    monkeypatch.setattr("world360.stream.chunks._SMALLEST_CHUNK", 100)
     with (
         stream.Publisher(ANY_PORT) as publisher,
         stream.Bridge(publisher.endpoint, port=0) as bridge,
@@ -230,7 +231,7 @@ def test_streamed_splats_appear_and_are_replaced(browser):
         sees(page, WALL, "live splats")
         publisher.send_splats(quadrant_splats(OTHER))
         sees(page, OTHER, "live splats, updated")
-        assert "240 splats" in page.text_content("#facts")
+        assert page.text_content("#facts").endswith(" 240 splats")
 
 
 def test_vr_under_an_emulated_headset(browser, world):

@@ -30,6 +30,9 @@ logger = logging.getLogger(__name__)
 _MOST_CATCH_UP = 0.5  # seconds; after a longer delay, playing goes on from where it was
 _STILL_SECONDS = 1.0  # between the repeats of a single frame
 _DECODED_AHEAD = 12  # frames of a world, which cover the reopening of its files at each loop
+_DECODING_SPEED = 1.5  # times real time, at most: a burst would take the cores from encoding
+
+Timeline = Iterator[tuple[float, Frame]]  # each frame, and the second at which it is due
 
 
 def serve(address: str, settings: Settings, *, loop: bool = False, wait: bool = False, resize: bool = False) -> None:
@@ -76,7 +79,8 @@ def play_world(
         chosen = islice((frame for frame in until_end if frame.time >= settings.start), settings.frames)
         return chosen if size == world.size else _resized(chosen, size)
 
-    _publish(paced(ahead(_timeline(frames, world.fps, loop), _DECODED_AHEAD)), publisher, wait)
+    decoded = _unhurried(_timeline(frames, world.fps, loop))
+    _publish(paced(ahead(decoded, _DECODED_AHEAD)), publisher, wait)
 
 
 def play_source(
@@ -116,8 +120,8 @@ def _as_they_are(source: Source, settings: Settings) -> Iterator[Frame]:
         yield Frame(frame.index, frame.time, frame.scaled(settings.size), camera, everywhere)
 
 
-def _timeline(frames: Callable[[], Iterable[Frame]], fps: float, loop: bool) -> Iterator[tuple[float, Frame]]:
-    """Each frame with the second at which it is due, which keeps rising through the loops."""
+def _timeline(frames: Callable[[], Iterable[Frame]], fps: float, loop: bool) -> Timeline:
+    """Its seconds keep rising through the loops."""
     due = 0.0
     while True:
         previous, count = None, 0
@@ -130,7 +134,15 @@ def _timeline(frames: Callable[[], Iterable[Frame]], fps: float, loop: bool) -> 
         due += _STILL_SECONDS if count == 1 else 1 / fps
 
 
-def paced(timeline: Iterable[tuple[float, Frame]]) -> Iterator[Frame]:
+def _unhurried(timeline: Timeline) -> Timeline:
+    previous, began = 0.0, time.monotonic()
+    for due, frame in timeline:
+        time.sleep(max(began + (due - previous) / _DECODING_SPEED - time.monotonic(), 0))
+        yield due, frame
+        previous, began = due, time.monotonic()
+
+
+def paced(timeline: Timeline) -> Iterator[Frame]:
     """Each frame no sooner than it is due. None is dropped."""
     start = None
     for due, frame in timeline:

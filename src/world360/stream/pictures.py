@@ -102,6 +102,7 @@ def _open_encoder(name: str, options: dict[str, str], size: Size, fps: float) ->
     codec.framerate = Fraction(fps).limit_denominator(1001)
     codec.time_base = 1 / codec.framerate
     codec.gop_size, codec.max_b_frames, codec.bit_rate = KEYFRAME_INTERVAL, 0, 0
+    codec.qmin = 22  # most of a panorama is still, which would otherwise earn its keyframes 48 dB and thrice the bytes
     codec.options = options | _H264_COLOURS | {"forced-idr": "1"}
     codec.open()
     return codec

@@ -35,7 +35,8 @@ export class Controls {
     const [right, forward] = [axis("KeyD", "KeyA") + this.#stick.right, axis("KeyW", "KeyS") + this.#stick.forward];
     const turn = [axis("ArrowRight", "ArrowLeft"), axis("ArrowUp", "ArrowDown")];
     if (this.#isWalking()) {
-      const step = WALKING_SPEED * seconds * (this.#held.has("ShiftLeft") || this.#held.has("ShiftRight") ? RUNNING : 1);
+      const step =
+        WALKING_SPEED * seconds * (this.#held.has("ShiftLeft") || this.#held.has("ShiftRight") ? RUNNING : 1);
       const motion = [right, axis("KeyE", "KeyQ"), forward];
       if (motion.some(Boolean)) this.#stage.move(...motion.map((amount) => amount * step));
     } else {

@@ -42,7 +42,8 @@ export class H264Decoder {
   }
 
   decode(header, bytes) {
-    if (this.#decoder?.state !== "configured" || this.#decoder.decodeQueueSize > H264_BACKLOG) this.#awaitsKeyframe = true;
+    if (this.#decoder?.state !== "configured" || this.#decoder.decodeQueueSize > H264_BACKLOG)
+      this.#awaitsKeyframe = true;
     if (this.#awaitsKeyframe && !header.key) return;
     try {
       if (header.key) this.#prepare(header, bytes);
@@ -77,6 +78,8 @@ export class H264Decoder {
 
 /** "avc1." and the profile, constraints and level, which open the sequence parameter set. */
 function codecOf(bytes) {
-  const start = bytes.findIndex((byte, i) => (byte & 31) === 7 && bytes[i - 1] === 1 && bytes[i - 2] === 0 && bytes[i - 3] === 0);
+  const start = bytes.findIndex(
+    (byte, i) => (byte & 31) === 7 && bytes[i - 1] === 1 && bytes[i - 2] === 0 && bytes[i - 3] === 0,
+  );
   return `avc1.${[...bytes.subarray(start + 1, start + 4)].map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
 }

@@ -41,9 +41,12 @@ export class Headset {
   update(seconds) {
     for (const { gamepad, handedness } of this.#stage.renderer.xr.getSession()?.inputSources ?? []) {
       if (gamepad?.mapping !== "xr-standard") continue;
-      const [x, y] = [STICK_X, STICK_Y].map((axis) => (Math.abs(gamepad.axes[axis]) > DEAD_ZONE ? gamepad.axes[axis] : 0));
+      const [x, y] = [STICK_X, STICK_Y].map((axis) =>
+        Math.abs(gamepad.axes[axis]) > DEAD_ZONE ? gamepad.axes[axis] : 0,
+      );
       const step = WALKING_SPEED * seconds;
-      if (handedness === "right") this.#onPress("turn", Math.abs(x) > 0.6, () => this.#stage.turn(Math.sign(x) * SNAP_TURN, 0));
+      if (handedness === "right")
+        this.#onPress("turn", Math.abs(x) > 0.6, () => this.#stage.turn(Math.sign(x) * SNAP_TURN, 0));
       else if (this.#isWalking()) this.#stage.move(x * step, 0, -y * step);
       this.#onPress(`${handedness} lower`, gamepad.buttons[LOWER_BUTTON]?.pressed, this.#actions.lower);
       this.#onPress(`${handedness} upper`, gamepad.buttons[UPPER_BUTTON]?.pressed, this.#actions.upper);

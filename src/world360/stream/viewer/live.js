@@ -32,7 +32,8 @@ export class LiveSource {
     const chosen = new URLSearchParams(location.search);
     const takesH264 = !chosen.has("width") && !chosen.has("fps") && (await H264Decoder.isAvailable());
     this.#wishes.set("video", takesH264 ? "h264" : "jpeg");
-    for (const name of ["video", "width", "fps", "splats"]) if (chosen.has(name)) this.#wishes.set(name, chosen.get(name));
+    for (const name of ["video", "width", "fps", "splats"])
+      if (chosen.has(name)) this.#wishes.set(name, chosen.get(name));
     this.#connect();
   }
 
@@ -46,7 +47,10 @@ export class LiveSource {
     socket.onopen = () => this.#setState("waiting", "Waiting for the stream…");
     socket.onmessage = ({ data }) => {
       const length = new DataView(data).getUint32(0, true);
-      this.#receive(JSON.parse(new TextDecoder().decode(new Uint8Array(data, 4, length))), new Uint8Array(data, 4 + length));
+      this.#receive(
+        JSON.parse(new TextDecoder().decode(new Uint8Array(data, 4, length))),
+        new Uint8Array(data, 4 + length),
+      );
     };
     socket.onclose = ({ reason }) => {
       this.#setState("offline", reason || "Reconnecting…");

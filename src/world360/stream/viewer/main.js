@@ -30,11 +30,16 @@ class Viewer {
     const toggleInvented = () => this.#setMode({ showsInvented: !this.#mode.showsInvented });
     const togglePlay = () => this.#withVideo((video) => (video.paused ? video.play() : video.pause()));
     const toggleSound = () => this.#withVideo((video) => (video.muted = !video.muted));
-    const fullScreen = () => (document.fullscreenElement ? document.exitFullscreen() : document.documentElement.requestFullscreen());
+    const fullScreen = () =>
+      document.fullscreenElement ? document.exitFullscreen() : document.documentElement.requestFullscreen();
     const goBack = () => this.#camera && this.stage.lookAs(this.#camera);
     const shortcuts = { " ": togglePlay, m: toggleSound, v: toggleWalk, i: toggleInvented, f: fullScreen, r: goBack };
     const controls = new Controls(this.stage, element("stick"), isWalking, shortcuts);
-    const headset = new Headset(this.stage, isWalking, { select: togglePlay, lower: toggleWalk, upper: toggleInvented });
+    const headset = new Headset(this.stage, isWalking, {
+      select: togglePlay,
+      lower: toggleWalk,
+      upper: toggleInvented,
+    });
     const buttons = {
       play: togglePlay,
       sound: toggleSound,
@@ -111,7 +116,8 @@ class Viewer {
   }
 
   #setMode(change) {
-    if ((change.isWalking && element("walk").disabled) || (change.showsInvented && element("invented").disabled)) return;
+    if ((change.isWalking && element("walk").disabled) || (change.showsInvented && element("invented").disabled))
+      return;
     const wasWalking = this.#mode.isWalking;
     const { isWalking } = Object.assign(this.#mode, change);
     panel.showMode(this.#mode);

@@ -48,7 +48,8 @@ export function showPlayback(video) {
     element("seek").value = video.currentTime / video.duration || 0;
     setText("clock", `${minutes(video.currentTime)} / ${minutes(video.duration || 0)}`);
   };
-  for (const event of ["play", "pause", "timeupdate", "volumechange", "durationchange"]) video.addEventListener(event, refresh);
+  for (const event of ["play", "pause", "timeupdate", "volumechange", "durationchange"])
+    video.addEventListener(event, refresh);
   element("seek").oninput = ({ target }) => (video.currentTime = target.value * (video.duration || 0));
   element("playback").hidden = false;
   refresh();

@@ -66,7 +66,13 @@ export class Sky extends THREE.Mesh {
   observed = new Picture();
 
   constructor() {
-    const material = { vertexShader: VERTEX, fragmentShader: FRAGMENT, side: THREE.BackSide, depthTest: false, depthWrite: false };
+    const material = {
+      vertexShader: VERTEX,
+      fragmentShader: FRAGMENT,
+      side: THREE.BackSide,
+      depthTest: false,
+      depthWrite: false,
+    };
     super(new THREE.BoxGeometry(), new THREE.ShaderMaterial(material));
     this.frustumCulled = false;
     this.uniforms = this.material.uniforms = {

@@ -22,20 +22,18 @@ export class SplatView extends THREE.Group {
   }
 
   /**
-   * Show these files, each `{type, bytes}` or `{type, url}`, and resolve to the number of splats. The first world
-   * appears piece by piece; a later one takes the place of the one before when all of `files` have loaded.
+   * Show these files, each `{type, bytes}` or `{type, url}`, and resolve to the number of splats. They take the
+   * place of any others when all have loaded, so a list that grows from call to call appears piece by piece.
    */
   async show(files) {
     this.#wanted = files;
     for (const file of files) if (!this.#meshes.has(file)) this.#meshes.set(file, this.#load(file));
     await Promise.all(files.map((file) => this.#meshes.get(file).initialized));
-    if (this.#wanted === files) {
-      for (const [file, mesh] of this.#meshes) {
-        if (files.includes(file)) this.add(mesh);
-        else this.#discard(file, mesh);
-      }
-      this.#redraw();
+    for (const [file, mesh] of this.#meshes) {
+      if (this.#wanted.includes(file) && files.includes(file)) this.add(mesh);
+      else if (this.#wanted === files) this.#discard(file, mesh);
     }
+    this.#redraw();
     return this.children.reduce((count, child) => count + (child.splats?.getNumSplats() ?? 0), 0);
   }
 

@@ -77,7 +77,10 @@ export class Stage {
 
   /** In metres. Forward is level, wherever the head looks. */
   move(right, up, forward) {
-    const heading = new THREE.Euler().setFromQuaternion(this.camera.getWorldQuaternion(new THREE.Quaternion()), "YXZ").y;
+    const heading = new THREE.Euler().setFromQuaternion(
+      this.camera.getWorldQuaternion(new THREE.Quaternion()),
+      "YXZ",
+    ).y;
     this.body.position.add(new THREE.Vector3(right, up, -forward).applyAxisAngle(THREE.Object3D.DEFAULT_UP, heading));
     this.redraw();
   }

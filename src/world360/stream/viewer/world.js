@@ -62,7 +62,12 @@ export class WorldSource {
   }
 
   #open(name) {
-    const video = Object.assign(document.createElement("video"), { loop: true, muted: true, playsInline: true, preload: "auto" });
+    const video = Object.assign(document.createElement("video"), {
+      loop: true,
+      muted: true,
+      playsInline: true,
+      preload: "auto",
+    });
     video.addEventListener("error", () => this.#listener.notice(`This browser cannot play ${name}.`));
     for (const event of ["canplay", "seeked"]) video.addEventListener(event, () => this.#shown.delete(video));
     video.src = `world/${name}`;
@@ -70,7 +75,10 @@ export class WorldSource {
   }
 
   #reportCamera(time) {
-    const { frames, input_size: [width, height] } = this.#record;
+    const {
+      frames,
+      input_size: [width, height],
+    } = this.#record;
     let [low, high] = [0, frames.length - 1];
     while (low < high) {
       const middle = Math.ceil((low + high) / 2);
