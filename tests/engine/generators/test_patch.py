@@ -140,7 +140,9 @@ def test_the_seed_alone_decides_the_result(monkeypatch):
     first = fill(truth, known, 1)
     assert not np.array_equal(first, fill(truth, known, 2))
     monkeypatch.setattr(parallel, "THREADS", 5)
-    assert np.array_equal(first, fill_panorama(truth, known, 1))  # nor do the hidden pixels count
+    assert np.array_equal(
+        first, fill_panorama(*map(np.asfortranarray, (truth, known)), 1)
+    )  # nor hidden pixels, nor order
 
 
 @settings(max_examples=20)

@@ -46,6 +46,7 @@ def fill_panorama(pixels: Image, known: Mask, seed: int, exemplars: Mask | None 
         raise InputError(
             f"patch needs a 2:1 uint8 RGB panorama and a mask of its size, not {pixels.shape} {pixels.dtype}"
         )
+    known = np.ascontiguousarray(known, bool)
     if not known.any():
         raise InputError("patch has nothing to copy from: no pixel of the panorama is known")
     if known.all():

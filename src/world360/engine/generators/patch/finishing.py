@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from world360.engine.generators.patch.backdrop import UP, Backdrop, Kind, past_walls
+from world360.engine.generators.patch.backdrop import Backdrop, Kind, past_walls
 from world360.engine.generators.patch.grid import blur, circular_noise, fractal, ramp
 from world360.engine.generators.patch.quilt import ABOVE, BELOW, Quilt
-from world360.engine.generators.patch.scene import Scene, to_colours, to_tones
+from world360.engine.generators.patch.scene import UP, Scene, to_colours, to_tones
 from world360.native.arrays import Floats
 from world360.native.patch_render import Plan
 

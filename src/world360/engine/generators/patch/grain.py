@@ -3,10 +3,10 @@
 import cv2
 import numpy as np
 
-from world360.engine.generators.patch.backdrop import DOWN, UP, Backdrop, Kind
+from world360.engine.generators.patch.backdrop import Backdrop, Kind
 from world360.engine.generators.patch.grid import shrunk
 from world360.engine.generators.patch.quilt import Quilt
-from world360.engine.generators.patch.scene import Scene, to_tones
+from world360.engine.generators.patch.scene import DOWN, UP, Scene, to_tones
 from world360.native.arrays import Floats
 from world360.native.patch_render import Grain
 

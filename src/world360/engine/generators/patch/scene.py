@@ -11,6 +11,7 @@ from world360.native.blend import spread
 from world360.native.patch_render import TOE, padded
 
 MOST_COLUMNS = 512
+UP, DOWN = 1, -1  # the sign of a latitude
 
 
 def to_tones(colours: np.ndarray) -> Floats:
@@ -43,10 +44,8 @@ class Scene:
         counts = self.seen.sum(axis=1)
         band = self.latitudes[counts >= 0.3 * counts.max()]
         self.top, self.bottom = float(band.max()), float(band.min())
-
-        self.facing = float(
-            np.angle((self.seen.sum(axis=0) * np.exp(1j * np.radians(self.longitudes))).sum(), deg=True)
-        )
+        headings = self.seen.sum(axis=0) * np.exp(1j * np.radians(self.longitudes))
+        self.facing = float(np.angle(headings.sum(), deg=True))  # the seen part's mean longitude
 
         near = ~self._touched(~filled) | self.fixed
         coarse = cv2.resize(self.source, self.shape[::-1], interpolation=cv2.INTER_AREA)
