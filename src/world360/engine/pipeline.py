@@ -10,11 +10,12 @@ from world360.engine.generators.base import WINDOW_FRAMES, Generator
 from world360.engine.journal import Journal
 from world360.engine.launch import process_count
 from world360.engine.live import live_fills
+from world360.engine.locating_shots import Placing, WithoutCameras, check_unplaced, located_fills
 from world360.engine.media import Source
 from world360.engine.memory import SphereMemory, WalkMemory, WorldMemory
 from world360.engine.scene.stroll import Stroll
 from world360.engine.settings import Settings
-from world360.engine.shots import Shot, causal_shots, held, prompt_shots, tracked_shots
+from world360.engine.shots import Shot, causal_shots, held, prompt_shots, tracked_shots, unplaced_shots
 from world360.engine.surroundings import read_surroundings
 from world360.engine.windows import CAUSAL_FIRST_WINDOW, Scheduler, WindowState
 from world360.errors import InputError
@@ -35,6 +36,7 @@ class Position:
     windows: WindowState = field(default_factory=WindowState)
     exposure: Exposure = field(default_factory=Exposure)
     strolls: dict[int, Stroll] = field(default_factory=dict)  # by shot, for those that travel
+    placing: Placing = field(default_factory=lambda: Placing(last=None, frames=0, close=0))
 
 
 class Pipeline:
@@ -56,6 +58,10 @@ class Pipeline:
             raise InputError("a live source cannot be shared out under torchrun: each process would see other frames")
         if settings.cameras and not (source and journal):
             raise InputError(f"{settings.cameras}: cameras can be given only for a file that `generate` reads")
+        self._locates = source is not None and not generator.needs_cameras
+        if self._locates:
+            check_unplaced(generator, settings, live)
+            generator = WithoutCameras(generator)
         self.source, self.generator, self.settings, self.report = source, generator, settings, report
         self._journal, self._live = journal, live
         self._surroundings = read_surroundings(settings, report)
@@ -70,7 +76,7 @@ class Pipeline:
                 continue
             if number > at.shot or at.memory is None:
                 at.shot, at.windows, at.exposure = number, WindowState(), Exposure()
-                at.memory = self._remember(shot, first)
+                at.memory, at.placing["last"] = self._remember(shot, first), None
             yield from self._draw(chain([first], views), at.memory)
         at.is_last, at.memory = True, None
 
@@ -78,6 +84,8 @@ class Pipeline:
         shots: Iterable[Shot]
         if self.source is None:
             shots = prompt_shots(self.settings)
+        elif self._locates:
+            shots = unplaced_shots(self.source, self.settings)
         elif self._journal:
             shots = tracked_shots(self.source, self.settings, self.report, progress, self._journal)
         else:
@@ -96,7 +104,11 @@ class Pipeline:
         at, first_window = self.position, WINDOW_FRAMES if self._journal else CAUSAL_FIRST_WINDOW
         scheduler = Scheduler(self.generator, memory, first_window, at.windows, self._commit)
         compositor = Compositor(at.exposure)
-        for view, fill in live_fills(scheduler, views) if self._live else scheduler.fills(views):
+        if self._locates:
+            fills = located_fills(scheduler, views, at.placing, self.settings.fov, self.report)
+        else:
+            fills = live_fills(scheduler, views) if self._live else scheduler.fills(views)
+        for view, fill in fills:
             frame = compositor.draw(view, memory.recall(view.camera.position), fill)
             if view.shot in at.strolls:
                 at.strolls[view.shot].add(frame)

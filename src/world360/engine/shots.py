@@ -14,6 +14,7 @@ import numpy as np
 from world360.engine.frames import View
 from world360.engine.journal import Journal
 from world360.engine.keyframes import Spooled, pan_keyframes, walk_keyframes
+from world360.engine.locating_shots import numbered_by_shot
 from world360.engine.media import Source, SourceFrame
 from world360.engine.memory import SphereMemory, WalkMemory, WorldMemory
 from world360.engine.prefetch import ahead
@@ -127,6 +128,14 @@ def causal_shots(source: Source, settings: Settings, report: Report) -> Iterator
             yield replace(_view(frame, camera, settings, shot), is_new=is_keyframe or is_cut)
 
     return (Shot(group, partial(SphereMemory, settings.size)) for _, group in groupby(views(), attrgetter("shot")))
+
+
+def unplaced_shots(source: Source, settings: Settings) -> Iterator[Shot]:
+    """Read the source once, and track nothing. Until a view is located, its camera tells only its size."""
+    camera = Camera(*source.size, settings.fov or _WIDEST_LIKELY_LENS)
+    frames = numbered_by_shot(islice(source.frames(), settings.frames))
+    views = ahead(_view(frame, camera, settings, shot) for shot, frame in frames)
+    return (Shot(group, partial(SphereMemory, settings.size)) for _, group in groupby(views, attrgetter("shot")))
 
 
 def held(shots: Iterable[Shot], count: int, fps: float) -> Iterator[Shot]:
