@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from tests import runs
+from tests.rooms import make_room
 from tests.scenes import film, pan, panorama, psnr
 from world360 import native
 from world360.engine.media import save_picture
@@ -24,19 +25,19 @@ def test_unfit_files_are_reported_and_skipped(tmp_path, caplog):
     runs.write_video(data / "still.mp4", [panorama(128)] * 5)
     runs.write_video(data / "cut.mp4", runs.spinning(7) + [255 - frame for frame in runs.spinning(3)])
     runs.write_video(data / "short.mp4", runs.spinning(3))
-    save_picture(data / "flat.png", panorama(128)[:, :80])
+    save_picture(data / "flat.png", panorama(256)[20:100, :100])
     save_picture(data / "blank.png", np.zeros((64, 128, 3), np.uint8), panoramic=True)
-    save_picture(data / "tiny.png", panorama(128)[::4, ::4], panoramic=True)
+    save_picture(data / "tiny.png", panorama(128)[::2, ::2], panoramic=True)
     (data / "half.png").write_bytes((data / "0.png").read_bytes()[:900])
     (data / "empty.mp4").touch()
     (data / "gone.mp4").symlink_to(data / "nowhere")
     (data / ".DS_Store").write_bytes(b"junk")
     for _ in range(2):  # the second time, from what was kept
         caplog.clear()
-        library = library_of(data, tmp_path, runs.recipe(data={"frames": 5}))
+        library = library_of(data, tmp_path, runs.recipe(width=96, data={"frames": 5}))
         assert [clip.frames for clip in library.clips] == [1, 5, 5, 5]
         reasons = ["still.mp4: it hardly moves", "cut.mp4: each has a cut", "short.mp4: is shorter than one clip"]
-        reasons += ["flat.png: is not a full", "blank.png: it is blank", "tiny.png: is 32 pixels wide"]
+        reasons += ["flat.png: does not look like", "blank.png: it is blank", "tiny.png: is 64 pixels wide"]
         assert all(reason in caplog.text for reason in [*reasons, "half.png", "empty.mp4", "gone.mp4"])
         assert "good.mp4" not in caplog.text and "DS_Store" not in caplog.text
 
@@ -55,6 +56,17 @@ def test_video_is_taken_at_the_recipes_rate(tmp_path):
     )
     kept = [frame for clip in library.clips for frame in library.frames(clip)]
     assert [np.argmax([psnr(frame, other) for other in frames]) for frame in kept] == list(range(0, 20, 2))
+
+
+def test_a_shaken_tilted_video_is_stored_steady_and_level(tmp_path):
+    room, _ = make_room(1).render(native.Camera(1024, 512))
+    turns = [native.rotation_from_angles(0, 11 + np.sin(2 * index), -8 + np.cos(3 * index)) for index in range(5)]
+    runs.write_video(tmp_path / "data" / "a.mp4", [native.rotate_erp(room, turn) for turn in turns])
+    recipe = runs.recipe(width=128, data={"frames": 5, "canonicalize": "videos", "least_motion": 0})
+    library = library_of(tmp_path / "data", tmp_path, recipe)
+    level = native.resize_erp(room, (256, 128))
+    assert min(psnr(frame, level) for frame in library.frames(library.clips[0])) > 25
+    assert psnr(native.rotate_erp(level, native.rotation_from_angles(0, 2)), level) < 25
 
 
 def test_captions_are_given_or_described(tmp_path, monkeypatch):

@@ -1,8 +1,9 @@
 """Train or fine-tune a generator on a folder of 360° videos and photos."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+
+from world360.engine.launch import process_index
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,5 +25,5 @@ def run(arguments: Namespace) -> None:
 
     with progress_bars() as bars:
         train(arguments.data, arguments.output, recipe, arguments.trajectories, bars)
-    if not int(os.environ.get("RANK", 0)):
+    if not process_index():
         print(f"Trained {arguments.output}; give it to --model")

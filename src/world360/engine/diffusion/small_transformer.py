@@ -50,14 +50,28 @@ class SmallTransformer(nn.Module):
     def forward(self, state: Tensor, sigma: Tensor, source: Tensor | None, control: Tensor | None) -> Tensor:
         patch, level = self.config.patch, sigma.view(-1, 1, 1, 1, 1)
         scaled = state * (1 - level) / torch.hypot((1 - level) * _SPREAD, level)  # pure noise says nothing
-        x = self.panorama_in(scaled if control is None else torch.cat([scaled, control], 1), patch)
+        guess: Tensor | float = 0.0
+        if control is not None:  # it learns only how a scene differs from its known rows carried round
+            known, holes = control.tensor_split([self.config.channels], dim=1)
+            shares = 1 - holes.mean(1, keepdim=True)
+            guess = carried_round(known, shares)
+            scaled = torch.cat([scaled, guess.lerp(known, shares), shares.expand_as(holes)], 1)
+        x = self.panorama_in(scaled, patch)
         count = x.shape[1]
         if self.source_in is not None:
             x = torch.cat([x, self.source_in(source, patch)], 1)
         x = x + self.level_in(_waves(sigma.square() / 2))[:, None]
         for block in self.blocks:
             x = block(x)
-        return from_patches(self.out(self.norm(x[:, :count])), state.shape, patch)
+        return guess + from_patches(self.out(self.norm(x[:, :count])), state.shape, patch)
+
+
+def carried_round(values: Tensor, shares: Tensor) -> Tensor:  # [..., h, w] each
+    """The mean of what is known in each row and, ever less, in the rows further from it."""
+    rows = torch.arange(values.shape[-2], device=values.device) / values.shape[-2]
+    nearness = (1 + 32 * (rows[:, None] - rows).abs()) ** -3
+    sums, counts = ((nearness * each.sum(-1)[..., None, :]).sum(-1, keepdim=True) for each in (values * shares, shares))
+    return (sums / counts.clamp(min=1e-9)).expand_as(values)
 
 
 def to_patches(latents: Tensor, patch: int) -> Tensor:  # [B, C, t, h, w] -> [B, tokens, C * patch²]

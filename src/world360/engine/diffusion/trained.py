@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from world360.engine.diffusion.backbones import BACKBONES, Backbone, Condition, Text, Vace, Wan
@@ -68,10 +69,11 @@ class TrainedModel:
         return 1, coder.channels, 1 + (frames - 1) // coder.stride, self.card.height // scale, self.card.width // scale
 
     def projected(self, video: Tensor, keep: Tensor, text: Text) -> Condition:  # [B, 3, T, H, W], bool [B, T, H, W]
-        control, channels = self._controller(video, keep), self.coder.channels
-        if not isinstance(self.backbone, Vace):  # only VACE has a use for the encoded grey
-            control = torch.cat([control[:, :channels], control[:, 2 * channels :]], 1)
-        return Condition(text, control=control)
+        if isinstance(self.backbone, Vace):
+            return Condition(text, control=self._controller(video, keep))
+        vae = self.coder.panoramas
+        holes = F.pixel_unshuffle((~keep[:, :: self.coder.stride, None]).float(), vae.scale).transpose(1, 2)
+        return Condition(text, control=torch.cat([vae.encode(video * keep[:, None]), holes], 1))
 
     def sequence(self, sources: Tensor, shown: Tensor, text: Text) -> Condition:  # [B, 3, T, h, w], bool [B]
         latents = self.coder.views.encode(sources) * shown.to(sources.device).view(-1, 1, 1, 1, 1)

@@ -36,6 +36,7 @@ class LiftGenerator:
     """Runs any model of the trainer's. One that was trained on projected input needs cameras after all."""
 
     name = "lift"
+    fps: float | None
 
     def __init__(self, settings: Settings, device: Device | None = None) -> None:
         if settings.model is None:
@@ -79,7 +80,8 @@ class LiftGenerator:
         clip = Clip.of(window, model.coder.stride, model.device.where)
         video, anchor = clip.video(), None
         if window.labels.any():
-            anchor = Anchor.of(clip, vae.encode(video * clip.keep[:, None]), vae, model.sigmas)
+            known, shares = vae.encode(video * clip.keep[:, None]), torch.nn.AvgPool3d((1, vae.scale, vae.scale))
+            anchor = Anchor.of(clip, known, vae, model.sigmas, shares)
         return held_steady(vae.decode(self._sample(window, video, clip.keep, anchor)), clip)
 
     def _sample(self, window: Window, video: Tensor, keep: Tensor, anchor: Anchor | None) -> Tensor:

@@ -7,10 +7,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from world360.engine.canonical import canonical_rotations
 from world360.engine.media import Source, SourceFrame, VideoWriter, save_picture
 from world360.engine.training.recipe import Data, Recipe
 from world360.errors import InputError
-from world360.native.arrays import Floats, Image
+from world360.native.arrays import Image
 from world360.native.remap import resize_erp, rotate_erp
 
 _THUMBNAIL = (128, 64)
@@ -19,16 +20,14 @@ _STILL_SECONDS = 2.0  # between the frames that an image model takes from a vide
 
 
 def cut_clips(source: Source, recipe: Recipe) -> Iterator[list[Image] | str]:
-    """Each clip, or the reason why it was left out. A photo is a clip of one frame."""
+    """Each clip of a 2:1 mono source, or the reason why it was left out. A photo is a clip of one frame."""
     options, least = recipe.data, min(stage.width for stage in recipe.stages)
-    if not source.is_panorama:
-        raise InputError(f"{source.path}: is not a full 360° panorama")
     if source.size[0] < least:
         raise InputError(f"{source.path}: is {source.size[0]} pixels wide, and the first stage needs {least}")
     width = min(recipe.stored_width, source.size[0] // 4 * 4)
     size = width, width // 2
     levels = options.canonicalize == "all" or (options.canonicalize == "videos" and not source.is_photo)
-    rotations = _canonical_rotations(source) if levels else None
+    rotations = canonical_rotations(source) if levels else None
 
     def picture(frame: SourceFrame) -> Image:
         if rotations is None:
@@ -53,10 +52,6 @@ def save_clip(clip: Sequence[Image], stem: Path, fps: float) -> Path:
         for index, frame in enumerate(clip):
             writer.write(frame, index / fps)
     return path
-
-
-def _canonical_rotations(source: Source) -> Floats:
-    raise NotImplementedError
 
 
 def _at_rate(source: Source, fps: float) -> Iterator[SourceFrame]:

@@ -99,6 +99,9 @@ class Examples:
             frames = [np.vstack([frame[: height // 2], ground]) for frame in frames]
         if random.random() < augment.mirror:
             frames = [cv2.flip(frame, 1) for frame in frames]
+        if augment.light:
+            contrast, exposure, tilt = augment.light * random.normal([0.3, 0, 0], [0.25, 0.6, 0.5])
+            frames = [_relit(frame, np.exp(contrast), exposure, tilt) for frame in frames]
         return clip, frames
 
     def _read(self, number: int) -> tuple[Clip, Sequence[Image]]:
@@ -170,6 +173,14 @@ def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
 @lru_cache(maxsize=1024)
 def _warn_once(message: str) -> None:
     log.warning("%s", message)
+
+
+def _relit(panorama: Image, contrast: float, exposure: float, tilt: float) -> Image:
+    """An S-curve on the tones, shifted by `exposure`, and by `tilt` more below the horizon than above it."""
+    tones = (panorama + np.float32(0.5)) / 256
+    shifts = exposure + tilt * np.tanh(np.linspace(-8, 8, len(panorama)))
+    odds = (tones / (1 - tones)) ** np.float32(contrast) * np.exp(shifts, dtype=np.float32)[:, None, None]
+    return (255 * odds / (1 + odds) + 0.5).astype(np.uint8)
 
 
 def _at_size(panorama: Image, size: Size) -> Image:

@@ -44,7 +44,7 @@ def write_model(
 
 def _merge_lora(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """Fold the factors into their layers, and return them under the names that `load_lora_weights` reads."""
-    adapter = {}
+    adapter: dict[str, Tensor] = {}
     for layer in [name.removesuffix(_DOWN) for name in weights if name.endswith(_DOWN)]:
         down, up, plain = weights.pop(layer + _DOWN), weights.pop(layer + _UP), weights[f"{layer}{_BASE}weight"]
         weights[f"{layer}{_BASE}weight"] = (plain.float() + up @ down).to(plain.dtype)
@@ -57,6 +57,7 @@ def _merge_lora(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 def _save(tensors: dict[str, Tensor], path: Path) -> None:
     with replacing(path) as partial:
         save_file(tensors, partial, {"format": "pt"})
+        partial.chmod(path.parent.stat().st_mode & 0o666)  # safetensors leaves it readable by its owner alone
 
 
 def _write(path: Path, value: object) -> None:

@@ -36,7 +36,7 @@ class Learner:
         inner = {each for block in model.backbone.blocks for each in block.parameters() if each.ndim == 2}
         matrices = [each for each in self.weights.values() if options.name == "muon" and each in inner]
         others = [each for each in self.weights.values() if options.name != "muon" or each not in inner]
-        rates = {"lr": options.learning_rate, "weight_decay": options.weight_decay}
+        rates: dict[str, Any] = {"lr": options.learning_rate, "weight_decay": options.weight_decay}
         self._optimisers: list[Any] = [Muon(matrices, **rates)] if matrices else []
         self._optimisers += [torch.optim.AdamW(others, **rates, fused=True)] if others else []
 
@@ -78,9 +78,9 @@ class Learner:
         errors = ((estimate - clean) / levels.clamp(min=objective.sigma_floor)).square()
         if batch.seen is not None and objective.seen_weight != 1:
             seen = batch.seen.to(where) & batch.shown.to(where).view(-1, 1, 1, 1)
-            errors = errors * (
-                1 + (objective.seen_weight - 1) * F.adaptive_avg_pool3d(seen[:, None].float(), clean.shape[2:])
-            )
+            frames, height, width = clean.shape[2:]
+            shares = F.adaptive_avg_pool3d(seen[:, None].float(), (frames, height, width))
+            errors = errors * (1 + (objective.seen_weight - 1) * shares)
         return errors.mean()
 
     def at_width(self, width: int) -> None:

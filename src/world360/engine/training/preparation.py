@@ -10,6 +10,7 @@ import numpy as np
 from accelerate import PartialState
 from safetensors.torch import save_file
 
+from world360.engine.canonical_layout import as_sphere
 from world360.engine.diffusion.device import Device
 from world360.engine.diffusion.loading import stamp
 from world360.engine.diffusion.models import Checkpoint
@@ -35,6 +36,7 @@ class _Outcome(msgspec.Struct):
     clips: list[Clip] = []
     trajectories: list[list[list[list[float]]]] = []
     problem: str | None = None
+    failed: bool = False  # so it is tried again, as the cause may have been the disk's
 
 
 def prepare(data: Path, trajectories: Path | None, folder: Path, recipe: Recipe, progress: Progress) -> Library:
@@ -54,7 +56,7 @@ def prepare(data: Path, trajectories: Path | None, folder: Path, recipe: Recipe,
                 try:
                     outcome = work(file, record.with_suffix(""), recipe)
                 except InputError as error:
-                    outcome = _Outcome(problem=str(error))
+                    outcome = _Outcome(problem=str(error), failed=True)
                 with replacing(record) as partial:
                     partial.write_bytes(msgspec.json.encode(outcome))
             progress(stage, done, len(mine))
@@ -78,7 +80,7 @@ def prepare(data: Path, trajectories: Path | None, folder: Path, recipe: Recipe,
 def embed_captions(library: Library, base: Checkpoint, device: Device) -> None:
     """Done once, so that no text encoder is in memory during training."""
     ranks = PartialState()
-    library.texts = folder = library.folder / "texts"
+    library.texts = folder = library.folder / f"texts-{digest(base.name)}"
     folder.mkdir(exist_ok=True)
     mine = sorted({"", *(clip.caption for clip in library.clips)})[ranks.process_index :: ranks.num_processes]
     if new := [caption for caption in mine if not (folder / f"{digest(caption)}.safetensors").exists()]:
@@ -99,15 +101,16 @@ def footage_in(root: Path, output: Path) -> Sequence[Path]:
 
 
 def _is_current(record: Path) -> bool:
-    """A file that gave nothing is tried again, as the cause may have been the disk's."""
-    outcome = msgspec.json.decode(record.read_bytes(), type=_Outcome) if record.exists() else _Outcome()
-    return bool(outcome.clips or outcome.trajectories) and all(record.with_name(c.file).exists() for c in outcome.clips)
+    if not record.exists():
+        return False
+    outcome = msgspec.json.decode(record.read_bytes(), type=_Outcome)
+    return not outcome.failed and all(record.with_name(clip.file).exists() for clip in outcome.clips)
 
 
 def _clips_of(file: Path, stem: Path, recipe: Recipe) -> _Outcome:
     options, given = recipe.data, given_caption(file)
     clips, faults = [], Counter[str]()
-    for number, clip in enumerate(cut_clips(open_source(file), recipe)):
+    for number, clip in enumerate(cut_clips(as_sphere(open_source(file)), recipe)):
         if isinstance(clip, str):
             faults[clip] += 1
             continue

@@ -69,6 +69,7 @@ class Cameras(_Table, frozen=True):
 class Augment(_Table, frozen=True):
     mirror: Share = 0.0
     colour: Share = 0.0  # the strength of changes to exposure, white balance, saturation and gamma
+    light: Share = 0.0  # and of changes to contrast, and to the light on the sky against that on the ground
     swap_ground: Share = 0.0  # how often the lower half comes from another scene
     remembered: Share = 0.5  # projected: how often all that the trajectory sees is known, as from the world memory
     overlap: Share = 0.5  # projected video: how often the first frames are known whole, as in a later window

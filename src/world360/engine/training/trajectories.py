@@ -17,7 +17,7 @@ _DRIFT = np.array([1, 0.25, 0.05])  # yaw, pitch and roll, as shares of the swee
 def draw_trajectory(options: Cameras, tracked: Sequence[Floats], count: int, random: np.random.Generator) -> Floats:
     """`world_from_camera` for each of `count` frames, `[count, 3, 3]`. The first looks at yaw 0."""
     if tracked and count > 1 and random.random() < options.tracked:
-        path = tracked[random.integers(len(tracked))]
+        path = tracked[int(random.integers(len(tracked)))]
         frames = random.integers(max(len(path) - count, 0) + 1) + np.arange(count)
         last = len(path) - 1
         rotations = path[last - np.abs(frames % (2 * last) - last)]  # a short shot plays forwards and back

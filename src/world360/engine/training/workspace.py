@@ -1,5 +1,6 @@
 """The output folder: the model at the top, and under `training/` all that is needed to go on with it."""
 
+import errno
 import json
 import shutil
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from world360.errors import OutputError
 from world360.files import replacing
 
 _KEPT_CHECKPOINTS = 2
+_CANNOT_WRITE = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.ENOENT}
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Workspace:
         except Timeout:
             raise OutputError(f"{self.folder}: another run is writing here") from None
         except OSError as error:
+            if error.errno not in _CANNOT_WRITE:
+                raise
             raise OutputError(f"{error.filename or self.folder}: cannot write here ({error.strerror})") from error
 
     def latest(self) -> int:
