@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 from tests.rooms import EYE_HEIGHT, make_room
-from world360.native.camera import Camera
-from world360.native.cube import CUBE_ROTATIONS
+from world360.native.camera import CUBE_ROTATIONS, Camera
 from world360.recon.mono import drop_to_ground, fused_depth
 
 

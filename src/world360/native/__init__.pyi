@@ -1,7 +1,7 @@
+from .camera import CUBE_ROTATIONS as CUBE_ROTATIONS
 from .camera import Camera as Camera
 from .camera import angles_from_rotation as angles_from_rotation
 from .camera import rotation_from_angles as rotation_from_angles
-from .cube import CUBE_ROTATIONS as CUBE_ROTATIONS
 from .cube import cube_to_erp as cube_to_erp
 from .cube import erp_to_cube as erp_to_cube
 from .fixed_view import FixedView as FixedView

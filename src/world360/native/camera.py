@@ -20,6 +20,20 @@ def rotation_from_angles(yaw: float = 0.0, pitch: float = 0.0, roll: float = 0.0
     return about_y @ about_x @ about_z
 
 
+_YAW_AND_PITCH = {
+    "front": (0, 0),
+    "right": (90, 0),
+    "back": (180, 0),
+    "left": (-90, 0),
+    "up": (0, 90),
+    "down": (0, -90),
+}
+# world_from_face. Each face is a 90° picture as seen from inside; `up` and `down` border on `front`.
+CUBE_ROTATIONS: dict[str, Floats] = {
+    name: rotation_from_angles(*angles).round() for name, angles in _YAW_AND_PITCH.items()
+}
+
+
 def angles_from_rotation(world_from_camera: Floats) -> tuple[float, float, float]:
     """Yaw, pitch and roll in degrees. Straight up or down, where yaw and roll coincide, roll is 0."""
     r = world_from_camera

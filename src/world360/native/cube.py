@@ -3,26 +3,13 @@
 import numpy as np
 
 from world360.errors import InputError
-from world360.native.arrays import Floats, Size
-from world360.native.camera import Camera, fov_from_focal, rotation_from_angles
+from world360.native.arrays import Size
+from world360.native.camera import CUBE_ROTATIONS, Camera, fov_from_focal
 from world360.native.checks import checked_image, checked_size
 from world360.native.region import Region
 from world360.native.remap import like, limit_density, shrunk_side
 from world360.native.resize import resize
 from world360.native.warp import BORDER, FROM_CUBE, FROM_ERP, warp
-
-_YAW_AND_PITCH = {
-    "front": (0, 0),
-    "right": (90, 0),
-    "back": (180, 0),
-    "left": (-90, 0),
-    "up": (0, 90),
-    "down": (0, -90),
-}
-# world_from_face. Each face is a 90° picture as seen from inside; `up` and `down` border on `front`.
-CUBE_ROTATIONS: dict[str, Floats] = {
-    name: rotation_from_angles(*angles).round() for name, angles in _YAW_AND_PITCH.items()
-}
 
 
 def erp_to_cube(erp: np.ndarray, side: int) -> np.ndarray:  # -> [6, side, side, ...]

@@ -8,8 +8,8 @@ import numpy as np
 from world360.native import raster_projection as projection
 from world360.native import raster_tiles as tiles
 from world360.native.arrays import Floats, Image
-from world360.native.camera import Camera
-from world360.native.cube import CUBE_ROTATIONS, cube_to_erp
+from world360.native.camera import CUBE_ROTATIONS, Camera
+from world360.native.cube import cube_to_erp
 from world360.native.lanes import LANES
 from world360.native.parallel import run_parallel
 from world360.native.raster_table import table_from_splats

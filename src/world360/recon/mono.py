@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from world360.native.arrays import Floats, Image
-from world360.native.camera import Camera
-from world360.native.cube import CUBE_ROTATIONS
+from world360.native.camera import CUBE_ROTATIONS, Camera
 from world360.native.remap import erp_to_perspective, perspective_to_erp
 
 MODEL = "depth-anything/Depth-Anything-V2-Small-hf"

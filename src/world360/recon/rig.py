@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from world360.native.arrays import Floats, Image, Ints, Mask, Size
-from world360.native.camera import Camera
-from world360.native.cube import CUBE_ROTATIONS
+from world360.native.camera import CUBE_ROTATIONS, Camera
 
 
 @dataclass(frozen=True, eq=False)

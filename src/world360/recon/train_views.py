@@ -7,8 +7,7 @@ import cv2
 import numpy as np
 
 from world360.native.arrays import Floats, Image, Ints
-from world360.native.camera import Camera, rotation_from_angles
-from world360.native.cube import CUBE_ROTATIONS
+from world360.native.camera import CUBE_ROTATIONS, Camera, rotation_from_angles
 from world360.native.raster_loss import BLOCK
 from world360.native.remap import erp_to_perspective
 from world360.recon.viewpoint import Viewpoint

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import trimesh
 
 from world360.engine.folder import RECORD, building_in
 from world360.engine.media import save_picture
@@ -18,12 +17,12 @@ from world360.engine.settings import Settings
 from world360.engine.world import World
 from world360.errors import InputError, OutputError
 from world360.native.arrays import Floats, Image
-from world360.native.camera import Camera, rotation_from_angles
-from world360.native.cube import CUBE_ROTATIONS, erp_to_cube
+from world360.native.camera import CUBE_ROTATIONS, Camera, rotation_from_angles
+from world360.native.cube import erp_to_cube
 from world360.native.raster import render_splats
 from world360.native.remap import erp_to_perspective, rotate_erp
 from world360.native.splats import Splats
-from world360.recon.mesh import GLTF_FROM_WORLD, floor_drop
+from world360.recon.mesh import GLTF_FROM_WORLD, floor_drop, load_mesh, save_mesh
 from world360.recon.train_thinning import overdraw, thin_splats
 from world360.recon.train_views import cube_faces
 from world360.report import Progress, no_progress
@@ -106,7 +105,7 @@ def _write_solids(
     path: list[Floats],
     progress: Progress,
 ) -> dict[str, object]:
-    splats, collider = world.splats, _load_mesh(world.folder / "mesh.glb")
+    splats, collider = world.splats, load_mesh(world.folder / "mesh.glb")
     drop = floor_drop(collider, eye)
     if drop is None:
         raise InputError(
@@ -133,15 +132,8 @@ def _write_solids(
     splats = splats.transformed(np.eye(3), shift, scale)
     for name in rules.splat_files:
         splats.save(folder / name)
-    collider.apply_scale(scale).apply_translation(GLTF_FROM_WORLD @ shift).export(folder / "collider.glb")
+    save_mesh(collider.apply_scale(scale).apply_translation(GLTF_FROM_WORLD @ shift), folder / "collider.glb")
     return figures | {"splats": len(splats), "offset": shift.round(6).tolist()}
-
-
-def _load_mesh(path: Path) -> trimesh.Trimesh:
-    try:
-        return trimesh.load_mesh(path, process=False)
-    except Exception as error:  # trimesh has no error class of its own
-        raise InputError(f"{path}: is missing or damaged; `world360 reconstruct` makes it") from error
 
 
 def _measure(splats: Splats, camera: Camera, panorama: Image) -> dict[str, float]:
