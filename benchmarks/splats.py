@@ -51,29 +51,32 @@ def off_the_path(cameras, count=12):
     return views
 
 
+def stopwatch():
+    """A function that gives the seconds since now and, in brackets, the CPU seconds of all this process's threads."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    return lambda: f"{time.perf_counter() - wall:.1f} ({time.process_time() - cpu:.1f})"
+
+
 def reconstructed(source, folder):
-    """The world, the viewpoints that its splats were trained on, and the seconds of splats and of everything."""
-    seen = {}
+    """The world, the viewpoints that its splats were trained on, and how long those took."""
+    seen = []
 
     def timed(folder, viewpoints, *rest):
-        started = time.perf_counter()
-        splats = write_scene(folder, viewpoints, *rest)
-        seen.update(viewpoints=viewpoints, seconds=time.perf_counter() - started)
+        elapsed, splats = stopwatch(), write_scene(folder, viewpoints, *rest)
+        seen.append((viewpoints, elapsed()))
         return splats
 
-    started = time.perf_counter()
     with mock.patch.object(outputs, "write_scene", timed):
-        world = engine.reconstruct_world(source, folder, overwrite=True)
-    return world, seen["viewpoints"], (f"{seen['seconds']:.0f}", f"{time.perf_counter() - started:.0f}")
+        return engine.reconstruct_world(source, folder, overwrite=True), *seen[0]
 
 
 def still(arguments, folder):
     rows = []
     for path in arguments.panoramas[:1] + arguments.panoramas:  # the first run loads the kernels
         image = read_picture(path)
-        camera, started = Camera(*image.shape[1::-1]), time.perf_counter()
+        camera, elapsed = Camera(*image.shape[1::-1]), stopwatch()
         splats = write_scene(folder, [Viewpoint(camera, image)], engine.Settings(), Report(), no_progress)
-        seconds, viewer = time.perf_counter() - started, Viewer((folder / "splats.ply").read_bytes())
+        seconds, viewer = elapsed(), Viewer((folder / "splats.ply").read_bytes())
         faces = all_round(camera)
         score = psnr(
             [viewer.draw(f)[0] for f in faces], [erp_to_perspective(image, f.rotation, 90, f.size) for f in faces]
@@ -83,8 +86,10 @@ def still(arguments, folder):
         sizes = ", ".join(
             f"{(folder / name).stat().st_size / 1e6:.1f}" for name in ("splats.ply", "splats.spz", "mesh.glb")
         )
-        rows.append((path.stem, f"{seconds:.1f}", f"{len(splats):,}", f"{score:.1f}", f"{opacity:.3f}", sizes))
-    print_table(("Panorama", "Seconds", "Splats", "dB", "Least opacity 0.5 m aside", "PLY, SPZ, GLB in MB"), rows[1:])
+        rows.append((path.stem, seconds, f"{len(splats):,}", f"{score:.1f}", f"{opacity:.3f}", sizes))
+    print_table(
+        ("Panorama", "Seconds (CPU)", "Splats", "dB", "Least opacity 0.5 m aside", "PLY, SPZ, GLB in MB"), rows[1:]
+    )
 
 
 def step(arguments, folder):
@@ -103,12 +108,12 @@ def room(arguments, folder):
     world, _, seconds = reconstructed(np.stack([scene.render(camera)[0] for camera in cameras]), folder)
     viewer, placed = Viewer((folder / "splats.ply").read_bytes()), world_from_room(world, cameras)
     scores = [psnr(viewer.draw(placed(view))[0], scene.render(view)[0]) for view in off_the_path(cameras)]
-    row = (arguments.seed, *seconds, f"{len(world.splats):,}", f"{np.mean(scores):.1f} ({min(scores):.1f})")
-    print_table(("Room", "Splats, s", "Whole run, s", "Splats", "0.3 m off the path, dB (worst)"), [row])
+    row = (arguments.seed, seconds, f"{len(world.splats):,}", f"{np.mean(scores):.1f} ({min(scores):.1f})")
+    print_table(("Room", "Seconds (CPU)", "Splats", "0.3 m off the path, dB (worst)"), [row])
 
-    started = time.perf_counter()
+    elapsed = stopwatch()
     figures = json.loads((export_world(world, target="quest", overwrite=True).folder / "export.json").read_text())
-    print(f"quest, in {time.perf_counter() - started:.0f} s: {figures['before']} became {figures['after']}")
+    print(f"quest, in {elapsed()} s: {figures['before']} became {figures['after']}")
 
 
 def clip(arguments, folder):
@@ -127,11 +132,11 @@ def clip(arguments, folder):
         scores.append((psnr(drawn, truth), psnr(drawn * truth.mean(axis=0) / drawn.mean(axis=0), truth)))
     row = (
         arguments.video.name,
-        *seconds,
+        seconds,
         f"{len(world.splats):,}",
         *(f"{each:.1f}" for each in np.mean(scores, axis=0)),
     )
-    print_table(("Clip", "Splats, s", "Whole run, s", "Splats", "Held-out frames, dB", "With exposure matched"), [row])
+    print_table(("Clip", "Seconds (CPU)", "Splats", "Held-out frames, dB", "With exposure matched"), [row])
 
 
 def main():

@@ -103,7 +103,7 @@ def main():
 
     scene, cameras = make_room(arguments.seed), walk(arguments.seed, 24, (2048, 1024))
     with TemporaryDirectory() as folder:
-        world, viewpoints, (ours, _) = reconstructed(np.stack([scene.render(each)[0] for each in cameras]), folder)
+        world, viewpoints, ours = reconstructed(np.stack([scene.render(each)[0] for each in cameras]), folder)
         splats, points = world.splats, list(pycolmap.Reconstruction(Path(folder, "colmap/sparse/0")).points3D.values())
         positions, colours = np.array([point.xyz for point in points]), np.array([point.color for point in points])
     placed, views = world_from_room(world, cameras), off_the_path(cameras)

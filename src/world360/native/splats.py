@@ -104,7 +104,7 @@ class Splats:
 
     def finite(self) -> "Splats":
         """Without the splats that hold a NaN or an infinity, or whose quaternion is zero."""
-        good = self.rotations.any(axis=1)
+        good: Mask = np.asarray(self.rotations.any(axis=1))
         for array in self.arrays:
             if not np.isfinite(array).all():
                 good &= np.isfinite(array).reshape(len(self), -1).all(axis=1)

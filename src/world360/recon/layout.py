@@ -34,7 +34,7 @@ def read_layout(panorama: Image, camera_height: float) -> Layout:
     below, above = lab[HEIGHT // 2 :], lab[HEIGHT // 2 - 1 :: -1]  # each runs away from the horizon
     foot = _boundary(below, above[:6], LOWEST_FOOT, is_sky=False)
     skyline = _boundary(above, below[:6], HIGHEST_SKYLINE, is_sky=not indoors)
-    farthest = max(FARTHEST_FOOT_INDOORS, np.median(foot) / 2) if indoors else FARTHEST_FOOT
+    farthest = max(FARTHEST_FOOT_INDOORS, float(np.median(foot)) / 2) if indoors else FARTHEST_FOOT
 
     # Walls that wobble would show more than walls at the wrong distance, so their nearness is kept smooth.
     slope = np.tan(np.radians(np.maximum(ndimage.median_filter(foot, 15, mode="wrap"), farthest)))
@@ -57,7 +57,7 @@ def with_receding_sky(depth: Floats) -> Floats:
     if not sky.any():
         return depth
     nearness = 1 / np.nan_to_num(depth, nan=np.inf)
-    carried = spread(nearness[..., None], depth < SKY_DISTANCE, wrap=True)[..., 0]
+    carried = spread(nearness[..., None], (depth < SKY_DISTANCE).astype(np.float32), wrap=True)[..., 0]
     margin = round(SKY_RAMP / 360 * depth.shape[1]) + 1
     padded = np.pad(sky.astype(np.uint8), ((0, 0), (margin, margin)), "wrap")
     away = cv2.distanceTransform(padded, cv2.DIST_L2, 5)[:, margin:-margin]

@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 import trimesh
 
+from world360.errors import InputError
+from world360.files import replacing
 from world360.native.arrays import Floats, Ints
 from world360.native.remap import resize_erp
 from world360.recon.surface import Surface
@@ -49,6 +53,26 @@ def _signed_distances(surfaces: Sequence[Surface], axes: Sequence[Floats]) -> Fl
         total, votes = total + vote * np.minimum(clearance, 1), votes + vote
     with np.errstate(invalid="ignore"):
         return (total / votes).reshape([len(axis) for axis in axes])
+
+
+def save_mesh(mesh: trimesh.Trimesh, path: Path) -> None:
+    """As GLB, unlit: the colours already hold the scene's light, and glTF's default material is a dark metal."""
+
+    def unlit(tree: dict[str, Any]) -> None:
+        tree["extensionsUsed"] = ["KHR_materials_unlit"]
+        tree["materials"] = [{"pbrMetallicRoughness": {"metallicFactor": 0}, "extensions": {"KHR_materials_unlit": {}}}]
+        for each in tree.get("meshes", ()):
+            each["primitives"][0]["material"] = 0
+
+    with replacing(path) as partial:
+        partial.write_bytes(trimesh.exchange.gltf.export_glb(trimesh.Scene(mesh), tree_postprocessor=unlit))
+
+
+def load_mesh(path: Path) -> trimesh.Trimesh:
+    try:
+        return trimesh.load_mesh(path, process=False, skip_materials=True)
+    except Exception as error:  # trimesh has no error class of its own
+        raise InputError(f"{path}: is missing or damaged; `world360 reconstruct` makes it") from error
 
 
 def floor_drop(mesh: trimesh.Trimesh, eye: Floats) -> float | None:

@@ -27,7 +27,7 @@ class Surface:
         self.viewpoint = viewpoint
         self.camera = viewpoint.camera.resized(depth.shape[::-1])
         self.known: Mask = depth > 0  # [h, w]
-        nearness = 1 / np.where(self.known, np.minimum(depth, SKY_DISTANCE), np.inf)
+        nearness: Floats = 1 / np.where(self.known, np.minimum(depth, SKY_DISTANCE), np.inf)
         if not self.known.all():
             nearness = spread(nearness[..., None], self.known.astype(np.float32), wrap=True)[..., 0]
         self.distance: Floats = 1 / np.maximum(nearness, 1 / SKY_DISTANCE)  # [h, w]

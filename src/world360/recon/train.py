@@ -26,6 +26,8 @@ from world360.recon.viewpoint import Viewpoint, pixel_sizes
 
 VIEWPOINTS_PER_ROUND = 24  # bounds the memory that cut views take
 FINEST_PIXELS = 0.3  # no splat is thinner than this in its nearest view, so none turns to a needle when magnified
+BASE_RANGE = -0.499 / SH_DC, 0.5 / SH_DC  # many viewers keep colour in a byte; at pure black it would stop learning
+MOST_GAIN = 4.0  # a black frame has no exposure that would match
 MOST_LOGIT = 4.6  # opacity 0.99
 
 
@@ -84,13 +86,14 @@ def train(
     def load(splats: Splats) -> None:
         table = table_from_splats(splats.with_degree(degree))
         table[:, FINEST] = np.log(FINEST_PIXELS * pixel_sizes(splats.means, viewpoints))
+        table[:, SH : SH + 3] = table[:, SH : SH + 3].clip(*BASE_RANGE)
         stepper.load(table, degree)
 
     def fetch() -> Splats:
         return splats_from_table(stepper.read(slice(None)), degree)
 
     load(seeds)
-    gains = np.ones((len(viewpoints), 3))  # what brings each viewpoint's picture to the world's exposure
+    gains: Floats = np.ones((len(viewpoints), 3))  # what brings each viewpoint's picture to the world's exposure
     turns, growth_rounds = rng.permutation(len(viewpoints)), round(plan.growth_share * plan.rounds)
     for number in range(plan.rounds):
         if degree < plan.degree and number >= plan.plain_share * plan.rounds:
@@ -117,8 +120,7 @@ def _rules(plan: Plan, degree: int, progress: Floats) -> Floats:  # [steps] -> [
     ends = (MEAN, LOG_SCALE, ROTATION, LOGIT, SH, SH + 3, SH + 3 * (degree + 1) ** 2)
     rates[: ends[-1]] = np.repeat(plan.rates, np.diff(ends))
     highest[LOGIT] = MOST_LOGIT
-    # Many viewers keep base colour in a byte. The margin keeps black splats learning.
-    lowest[SH : SH + 3], highest[SH : SH + 3] = -0.499 / SH_DC, 0.5 / SH_DC
+    lowest[SH : SH + 3], highest[SH : SH + 3] = BASE_RANGE
     rules = np.tile(np.array([rates, lowest, highest], np.float32), (len(progress), 1, 1))
     rules[:, 0] *= plan.decay ** progress[:, None]
     return rules
@@ -129,4 +131,4 @@ def _match_exposure(gains: Floats, views: Sequence[View], sums: Floats) -> Float
     totals = np.ones((len(gains), 2, 3))
     np.add.at(totals, [view.source for view in views], sums)
     gains = gains * totals[:, 0] / totals[:, 1]
-    return gains / np.median(gains, axis=0)
+    return (gains / np.median(gains, axis=0)).clip(1 / MOST_GAIN, MOST_GAIN)

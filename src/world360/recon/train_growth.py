@@ -29,7 +29,7 @@ def regrow(
     pixel = pixel_sizes(geometry[:, MEAN:LOG_SCALE], viewpoints)
     unrest = np.sqrt(np.einsum("ni->n", squares)) * pixel
     unrest *= kept & (longest > LEAST_SPLIT_PIXELS * pixel)
-    count = min(budget - np.count_nonzero(kept), int(MOST_SPLIT * len(kept)), np.count_nonzero(unrest))
+    count = int(np.min([budget - np.count_nonzero(kept), MOST_SPLIT * len(kept), np.count_nonzero(unrest)]))
     copies = kept.astype(np.intp)
     if count > 0:
         copies[np.argpartition(unrest, -count)[-count:]] = 2

@@ -63,6 +63,18 @@ def test_a_blank_panorama_makes_a_blank_world(tmp_path, level):
     assert np.abs(viewer.draw(Camera(32, 32, 90))[0] - level).max() < 4
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("depth", [np.inf, np.nan, 2.0])
+def test_useless_depth_and_a_black_frame_still_make_a_world(tmp_path, depth):
+    grey, depths = np.full((32, 64, 3), 128, np.uint8), np.full((8, 16), depth)
+    viewpoints = [
+        Viewpoint(camera, grey * (index > 0), depths) for index, camera in enumerate(walk(0, 5, (64, 32), length=0.2))
+    ]
+    splats, viewer, _ = built(tmp_path, viewpoints, preset="draft")
+    assert abs(np.median(viewer.draw(Camera(32, 32, 90))[0]) - 128) < 10 and np.abs(splats.means).max() < 1000
+    assert (tmp_path / "mesh.glb").read_bytes().startswith(b"glTF")
+
+
 def test_a_walk_holds_off_its_path_with_the_sky_far_and_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(build, "_PUBLISH_SECONDS", 0)
     room, noise, viewpoints, published = make_room(3, sky=True), np.random.default_rng(0), [], []

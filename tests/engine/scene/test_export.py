@@ -62,7 +62,7 @@ def test_splats_collider_and_sky_line_up_over_a_floor_at_0(world, tmp_path, targ
     columns = (SKY_COLUMNS[target](*np.moveaxis(directions, -1, 0)) % 1 * SIZE[0]).astype(int)
     assert psnr(np.take_along_axis(read_picture(tmp_path / "skybox.png"), columns[..., None], axis=1), truth) > 30
 
-    collider = trimesh.load_mesh(tmp_path / "collider.glb")
+    collider = trimesh.load_mesh(tmp_path / "collider.glb", skip_materials=True)
     surface = (2 * directions * depth[..., None] - eye)[::8, ::8].reshape(-1, 3)
     assert np.percentile(collider.kdtree.query(surface)[0], 90) < 0.25
     assert abs(np.median(collider.vertices[np.linalg.norm(collider.vertices, axis=1) < 1, 1])) < 0.02

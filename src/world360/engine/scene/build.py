@@ -14,12 +14,11 @@ from world360.engine.scene.prior import layout_depth
 from world360.engine.scene.survey import CAMERA_HEIGHT, scale_finding
 from world360.engine.settings import Settings
 from world360.errors import InputError
-from world360.files import replacing
 from world360.native.arrays import Image
 from world360.native.remap import resize_erp
 from world360.native.splats import Splats
 from world360.recon.layout import with_receding_sky
-from world360.recon.mesh import fuse_mesh
+from world360.recon.mesh import fuse_mesh, save_mesh
 from world360.recon.surface import Surface
 from world360.recon.surface_seeds import backdrop, seed_splats
 from world360.recon.train import VIEWPOINTS_PER_ROUND, Plan, Stepper, train
@@ -31,6 +30,16 @@ from world360.report import Finding, Progress, Report
 STILL_BUDGET, STILL_WIDTH = 350_000, 2048  # a wider panorama is shrunk, unless its budget is larger too
 _SEEDS = 126_000  # for up to eight depth maps of panoramas as wide as STILL_WIDTH
 _EFFORT = {"realtime": 0.5, "draft": 0.5, "default": 1, "quality": 3}  # multiplies the rounds
+_WALK = Plan(
+    rounds=8,
+    budget=0,
+    degree=1,
+    plain_share=0.75,
+    coarse_share=0.5,
+    growth_share=0.6,
+    rates=(0.3, 0.07, 0.1, 0.5, 0.06, 0.004),
+    decay=0.12,
+)
 _PUBLISH_SECONDS = 5.0
 _RASTERISERS = {"numba": "Numba on the CPU", "gsplat": "gsplat on CUDA", "torch": "plain PyTorch on the GPU"}
 
@@ -65,9 +74,9 @@ def write_scene(
         splats = _train_walk(viewpoints, surfaces, settings, report, progress, publish)
     publish(splats)
     splats = in_metres(splats)
-    with ThreadPoolExecutor() as pool, replacing(folder / "mesh.glb") as partial:
+    with ThreadPoolExecutor() as pool:
         saved = pool.map(splats.save, [folder / "splats.ply", folder / "splats.spz"])
-        fuse_mesh(surfaces).apply_scale(unit).export(partial)
+        save_mesh(fuse_mesh(surfaces).apply_scale(unit), folder / "mesh.glb")
         list(saved)
     return splats
 
@@ -126,7 +135,7 @@ def _train_walk(
     publish(Splats.concatenate([shell, seeds]))
     stepper = choose_stepper(seeds, middle.viewpoint)
     effort = _EFFORT[settings.preset] * max(1, len(viewpoints) / VIEWPOINTS_PER_ROUND)
-    plan = walk_plan(stepper.name == "gsplat", effort, wanted, len(viewpoints))
+    plan = _walk_plan(stepper.name == "gsplat", effort, wanted, len(viewpoints))
     plan = replace(plan, budget=(settings.max_splats or plan.budget) - len(shell))
     splats = _run(train(seeds, viewpoints, plan, stepper, surfaces, settings.seed), plan, shell, progress, publish)
     return _reported(splats, f"trained on {len(viewpoints)} viewpoints", stepper, report)
@@ -148,11 +157,10 @@ def _run(
     return Splats.concatenate([shell, fetch()])
 
 
-def walk_plan(on_gsplat: bool, effort: float, seeds: int, viewpoints: int) -> Plan:
+def _walk_plan(on_gsplat: bool, effort: float, seeds: int, viewpoints: int) -> Plan:
     """Fewer viewpoints are each repeated more. gsplat has time for more steps, splats and harmonics."""
     repeats = min(4, max(1, round(VIEWPOINTS_PER_ROUND / viewpoints)))
-    rates = 0.3, 0.07, 0.1, 0.5, 0.06, 0.004
-    plan = Plan(round(8 * effort), round(2.4 * seeds), repeats, 1, 0.75, 0.5, 0.6, rates, decay=0.12)
+    plan = replace(_WALK, rounds=round(_WALK.rounds * effort), budget=round(2.4 * seeds), repeats=repeats)
     return replace(plan, budget=6 * seeds, repeats=6 * repeats, degree=3, coarse_share=0.2) if on_gsplat else plan
 
 
