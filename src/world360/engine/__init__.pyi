@@ -1,5 +1,7 @@
 from .api import generate_world as generate_world
 from .api import stream_world as stream_world
+from .canonical import canonicalize as canonicalize
+from .evaluation.run import evaluate as evaluate
 from .frames import Frame as Frame
 from .scene.export import export_world as export_world
 from .scene.reconstruct import reconstruct_world as reconstruct_world

@@ -1,11 +1,14 @@
 """Canonical panoramas: steady from frame to frame, with gravity straight down."""
 
+import logging
 import os
-from dataclasses import replace
+from itertools import accumulate, groupby, islice
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 
+from world360.engine import canonical_gravity
 from world360.engine.canonical_layout import as_sphere
 from world360.engine.media import PanoramaWriter, Source, open_source, save_picture
 from world360.engine.media.source import Stereo
@@ -15,7 +18,12 @@ from world360.engine.scene.walk import Walk
 from world360.engine.settings import Settings
 from world360.errors import OutputError
 from world360.native.arrays import Floats
-from world360.report import Progress, Report, no_progress
+from world360.native.camera import angles_from_rotation, rotation_from_angles
+from world360.recon.gravity import levelling
+from world360.recon.rig_level import spaced
+from world360.report import Finding, Progress, Report, no_progress
+
+log = logging.getLogger(__name__)
 
 _WIDEST_VIDEO = 8192
 _PHOTO_SUFFIXES, _VIDEO_SUFFIXES = (".jpg", ".jpeg", ".png"), (".mp4",)
@@ -23,7 +31,9 @@ _PHOTO_SUFFIXES, _VIDEO_SUFFIXES = (".jpg", ".jpeg", ".png"), (".mp4",)
 
 def canonical_rotations(source: Source, limit: int | None = None) -> Floats:  # [T, 3, 3]
     """`source_from_target` for `native.rotate_erp`, for each of the first `limit` frames of a panorama."""
-    walk = Walk(Footage(as_sphere(source), limit), Settings(), no_progress)
+    walk, report = _levelled(Footage(as_sphere(source), limit), no_progress)
+    if not (gravity := report.findings["gravity"]).measured:
+        log.warning("%s may not be level: %s", source.name, gravity.detail)
     return np.array([camera.rotation.T for shot in walk.shots for camera in shot.cameras])
 
 
@@ -42,12 +52,12 @@ def canonicalize(
 
     `layout` says how the file holds its eyes, if it is not recognised. `width` is the input's own unless given.
     """
-    settings, progress, output = Settings(start=start, end=end), progress or no_progress, Path(output)
+    progress, output = progress or no_progress, Path(output)
     source = as_sphere(open_source(panorama, start=start, end=end), layout)
-    size = replace(settings, width=width).size if width is not None else _own_size(source)
+    size = Settings(width=width).size if width is not None else _own_size(source)
     _check_output(output, source, overwrite)
 
-    walk, report = Walk(Footage(source), settings, progress), Report()
+    walk, report = _levelled(Footage(source), progress)
     _check_output(output, source, overwrite)  # tracking takes a while
     if source.is_photo:
         save_picture(output, next(walk.frames(size)).image, panoramic=True)
@@ -57,13 +67,30 @@ def canonicalize(
                 writer.write(frame.image, frame.time)
                 progress("Levelling", frame.index + 1, walk.count)
 
+    if source.stereo != "mono":
+        report.note("The first eye alone is kept, as turning a stereo pair would tilt its parallax.")
+    return report
+
+
+def _levelled(footage: Footage, progress: Progress) -> tuple[Walk, Report]:
+    """`Walk` levels a shot by its straight edges. One that has too few is levelled here, if it is clearly tilted."""
+    walk, report = Walk(footage, Settings(), progress), Report()
     walk.describe(report)
     report.findings.pop("scale", None)
     if len(walk.shots) > 1:
         report.notes[-1] = f"Cuts or lost tracks divide the video into {len(walk.shots)} shots, each levelled alone."
-    if source.stereo != "mono":
-        report.note("The first eye alone is kept, as turning a stereo pair would tilt its parallax.")
-    return report
+
+    starts = zip(walk.shots, accumulate((len(shot.cameras) for shot in walk.shots), initial=0), strict=False)
+    wanted = {start + at for shot, start in starts if not shot.is_level_measured for at in spaced(len(shot.cameras), 3)}
+    for number, frames in groupby(islice(walk.frames(canonical_gravity.SIZE, wanted), len(wanted)), attrgetter("shot")):
+        shot, down = walk.shots[number], canonical_gravity.estimate_down([frame.image for frame in frames])
+        if down is not None:
+            level = levelling(down)
+            shot.transform(rotation_from_angles(-angles_from_rotation(level @ shot.cameras[0].rotation)[0]) @ level)
+            if len(shot.cameras) == max(len(each.cameras) for each in walk.shots):
+                detail = "too few straight edges, so estimated from the horizon and what grows upright"
+                report.findings["gravity"] = Finding("horizon", False, detail)
+    return walk, report
 
 
 def _own_size(source: Source) -> tuple[int, int]:
