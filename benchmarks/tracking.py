@@ -17,7 +17,7 @@ import cv2
 import numpy as np
 import psutil
 
-from benchmarks.timing import print_table, race
+from benchmarks.timing import print_table
 from tests import rooms, scenes
 from world360 import native
 from world360.engine.media import SourceFrame, open_source, read_picture
@@ -64,7 +64,9 @@ def compress(path, images, size, seed):
     random = np.random.default_rng(seed)
     noise = random.normal(0, 2, (size[1] + 64, size[0], 1)).astype(np.float32)
     with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", 30, {"crf": "23", "preset": "veryfast"}, width=size[0], height=size[1])
+        stream = container.add_stream(
+            "libx264", 30, {"crf": "23", "preset": "veryfast", "threads": "1"}, width=size[0], height=size[1]
+        )
         for index, image in enumerate(images):
             exposed = image * np.float32(1 + 0.2 * math.sin(index / 15)) + noise[random.integers(64) :][: size[1]]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(exposed.clip(0, 255).astype(np.uint8))))
@@ -125,6 +127,12 @@ def film(path, panorama, pan, seed):
     return compress(path, images, pan.size, seed), truth
 
 
+def cpu_seconds(function, argument):
+    start = time.process_time()
+    function(argument)
+    return time.process_time() - start
+
+
 def summary(values):
     return f"{statistics.median(values):.2f} ({max(values):.2f})"
 
@@ -152,7 +160,7 @@ def compare_pans(panoramas, folder):
 def measure_photos(panoramas, folder):
     random, rows = np.random.default_rng(1000), []
     for name, panorama in panoramas.items():
-        misses, claimed = [], []
+        misses = []
         for _ in range(20):
             fov_x, angles = (
                 random.uniform(50, 95),
@@ -165,30 +173,27 @@ def measure_photos(panoramas, folder):
             misses.append(
                 np.abs([camera.fov_x - fov_x, *np.subtract(native.angles_from_rotation(camera.rotation), angles)[1:]])
             )
-            claimed += [misses[-1][0]] * tracked.report.findings["lens"].measured
-        worst = f"{len(claimed)}" + (f" ({max(claimed):.1f}°)" if claimed else "")
-        rows.append([name, *(f"{miss:.1f}" for miss in np.median(misses, axis=0)), worst])
-    print_table(["Scene, 20 photos", "FoV, °", "Pitch, °", "Roll, °", "Lenses called measured (worst)"], rows)
+        rows.append([name, *(f"{miss:.1f}" for miss in np.median(misses, axis=0))])
+    print_table(["Scene, 20 photos", "FoV, °", "Pitch, °", "Roll, °"], rows)
 
 
 def measure_speed(panoramas, folder):
     panorama = next(iter(panoramas.values()))
     frames, _ = film(folder / "pan.mp4", panorama, Pan("", (640, 360), 65, 110, 81), 1000)
     images = [frames[key].image for key in track(frames).keyframes]
-    seconds = race(
-        {"world360, 81 frames": lambda: track(frames), f"Stitcher, {len(images)} of them": lambda: stitch(images)}, 3
-    )
-    rows = [[name, f"{value:.2f} s"] for name, value in seconds.items()]
+    rounds = [(cpu_seconds(track, frames), cpu_seconds(stitch, images)) for _ in range(3)]
+    names = "world360, 81 frames of 640×360", f"Stitcher, the {len(images)} keyframes alone"
+    rows = [[name, f"{seconds:.2f} s"] for name, seconds in zip(names, np.median(rounds, axis=0), strict=True)]
 
     frames, _ = film(folder / "pan.mp4", panorama, Pan("", (1280, 720), 65, 70, 81), 1000)
     tracker, process = Tracker(frames[0].size), psutil.Process()
     for name, order in (("new ground", frames), ("3,000 more, back and forth", ((frames[::-1] + frames) * 19)[:3000])):
-        start, memory = time.perf_counter(), process.memory_info().rss
+        start, memory = time.process_time(), process.memory_info().rss
         for frame in order:
             tracker.add(frame)
-        cost, growth = (time.perf_counter() - start) / len(order), process.memory_info().rss - memory
+        cost, growth = (time.process_time() - start) / len(order), process.memory_info().rss - memory
         rows.append([f"A 720p frame, {name}", f"{cost * 1e3:.1f} ms; memory {growth / 2**20:+.0f} MiB in all"])
-    print_table(["Job", "Time"], rows)
+    print_table(["Job", "CPU time"], rows)
 
 
 def walk(folder, seed, fov_x, options):
@@ -242,6 +247,7 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)} (default: all)")
     parser.add_argument("--data", nargs="+", type=Path, default=[], help="level panoramas, or folders of them")
     arguments = parser.parse_args()
+    cv2.setNumThreads(1)  # or threads that wait would add to the CPU times
     files = [file for path in arguments.data for file in (sorted(path.glob("*.jpg")) if path.is_dir() else [path])]
     panoramas = {file.stem: read_picture(file) for file in files} or {"demo": scenes.panorama(2048)}
     for part in arguments.parts or parts:

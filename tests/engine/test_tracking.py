@@ -51,6 +51,18 @@ def test_a_full_circle_closes():
     assert errors(given, truth)[1] < 0.5
 
 
+def test_a_full_circle_closes_past_a_near_wall():
+    frames, truth = pan(75, 380, shake=0)
+    wall = scenes.panorama()[100:280, 500:800]
+    for step in range(1, 14):  # it slides by faster than the scene
+        canvas = np.pad(frames[20 + step], ((0, 0), (300, 300), (0, 0)))
+        canvas[:, 620 - 32 * step :][:, :150] = wall[:, 150:]
+        frames[20 + step] = np.ascontiguousarray(canvas[:, 300:-300])
+    tracked = track(frames)
+    assert sources(tracked.report) == ("tracking", "rotating")
+    assert errors(tracked.cameras[::74], truth[::74])[1] < 0.1
+
+
 def test_a_given_lens_is_used_and_doubted():
     frames, _ = pan()
     tracked = track(frames, fov_x=60, exif_fov_x=50)
@@ -175,7 +187,8 @@ def two_shots():
 
 def test_a_cut_starts_a_shot_that_is_levelled_alone():
     frames, first, second = two_shots()
-    tracked = track([caption(frame, 0) for frame in frames])
+    assert track([caption(frame, 0) for frame in frames]).tracker.cuts == [20]
+    tracked = track(frames)
     assert tracked.tracker.cuts == [20] and 20 in tracked.keyframes
     assert "frame 20" in tracked.report.notes[0]
     assert np.less(errors(tracked.cameras[:20], first), (0.3, 0.15, 3)).all()

@@ -8,19 +8,14 @@ import numpy as np
 
 from world360.engine.tracking.sighting import FEWEST, Sighting, explain
 from world360.native.arrays import Floats, Image, Size
-from world360.recon.rotations import (
-    TOLERANCE,
-    Matches,
-    Turn,
-    rotation_from_vector,
-)
+from world360.recon.rotations import TOLERANCE, Matches, Turn, rotation_from_vector
 from world360.recon.tracks import WINDOW, flow, inside
 
+FIXED_LENS = 1e-6  # a `focal_sigma` that leaves the lens as it is
 _BLOCK = 4  # pixels between candidate features
 _CELL = 6  # blocks along a cell's side; each cell gives one feature
 _QUICK = 64  # features followed into an ordinary frame
 _FAINT = 2.0  # the least mean squared gradient of a feature, in `detail`
-FIXED_LENS = 1e-6  # a `focal_sigma` that leaves the lens as it is
 _CRISP = 30.0  # the mean squared gradient at which a feature has half its full weight
 
 

@@ -31,7 +31,7 @@ class Station:
     zoom: float = 1.0  # its focal length over the shot's first
     parent: int = 0  # the station from which it was found,
     step: Sighting | None = None  # and how; None if it was only guessed
-    place: int = 0  # how many steps the camera had travelled; only stations of one place can be matched
+    place: int = 0  # how many steps the camera had travelled
 
     @property
     def heading(self) -> Floats | None:
@@ -85,7 +85,7 @@ class Atlas:
     def measure(self, known_sigma: float) -> None:
         """Adjust the stations as a camera that only turns; the lens too, if they measure it about as well as known."""
         bundle = adjust(self.rotations, self.focal, self._links)
-        bias = _PARALLAX_BIAS if self.stations[-1].place else 0.0
+        bias = min(_PARALLAX_BIAS, 10 * bundle.focal_sigma) if self.stations[-1].place else 0.0
         self.focal_sigma = math.inf if self.travels else math.hypot(bundle.focal_sigma, bias)
         if self.focal_sigma >= min(USABLE_LENS, 2 * known_sigma):
             bundle = adjust(self.rotations, self.focal, self._links, self.focal)

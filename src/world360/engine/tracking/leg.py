@@ -45,7 +45,7 @@ class Leg:
         self.motions: Counter[Motion | None] = Counter()  # frames of each kind; None where tracking was lost
         self.follows_gap: bool = before is not None and before._gap > _LONGEST_GAP
         self.step: Floats = before.step if before else np.zeros(3)  # the last frame's turn, in its own axes
-        self._gap = 0  # frames since one was last tracked
+        self._gap: int = 0  # frames since one was last tracked
         self._log = array("d")  # for each frame: its station; the rotation vector, focal and zoom from there; its gap
         self._sights: deque[tuple[int, Ints, Floats]] = deque(maxlen=2000)  # frame, its anchor's features, pixels
         self._current, self._turn = 0, Turn(np.eye(3), focal * zoom)  # the last frame, as a turn from a station
@@ -68,7 +68,10 @@ class Leg:
         if stations[-1].frame < len(self) - 1:
             return False
         found_again = self._gap > _LONGEST_GAP and stations[-1].anchor.feature_count >= _RICH
-        return found_again or len(stations) >= (MOST_TRAVELLING if stations[-1].place > 2 else _MOST_TURNING)
+        if found_again or len(stations) < MOST_TRAVELLING:
+            return found_again
+        sets_off = all(station.heading is not None for station in stations[-6:])
+        return sets_off or len(stations) >= _MOST_TURNING or self.atlas.travels
 
     @property
     def rotation(self) -> Floats:
@@ -131,7 +134,7 @@ class Leg:
         scene, station_frames = atlas.odometry.scene, {station.frame for station in atlas.stations}
         positions = scene.positions[hosts]
         ordinary = (sight for sight in self._sights if sight[0] not in station_frames)
-        for (host, _), group in groupby(ordinary, lambda sight: (hosts[sight[0]], sight[0] // 40)):
+        for (host, _), group in groupby(ordinary, lambda sight: (int(hosts[sight[0]]), sight[0] // 40)):
             frames, features, pixels = zip(*group, strict=True)
             rows = list(frames)
             rotations[rows], positions[rows] = locate(scene, host, rotations[rows], features, pixels)
@@ -263,7 +266,8 @@ class Leg:
         stations = self.atlas.stations
         zooms = np.array([station.zoom for station in stations])
         distances = self._distance(self.atlas.rotations.swapaxes(1, 2) @ self.rotation, self.zoom / zooms)
-        distances[[station.place != self._station.place for station in stations]] = np.inf
+        if stations[-1].place and self.atlas.travels:
+            distances[[station.place != self._station.place for station in stations]] = np.inf
         distances[self._current] = np.inf
         return distances
 

@@ -14,12 +14,10 @@ from world360.native.camera import focal_from_fov, fov_from_focal
 from world360.report import Finding, Report
 
 DEFAULT_FOV = 65.0  # degrees along the picture's longer side: a phone's main camera
-_SURE_TRACKING = 0.012  # these five are sigmas of log focal
-_SURE_LINES = 0.075
+_SURE_TRACKING = 0.012  # these four are sigmas of log focal
 _USABLE_PATH = 0.1  # a walk's vanishing points are seldom better, as it looks along them
 _USABLE_LINES = 0.2
 _SQUARENESS = 0.05  # what real buildings add, by not being quite square
-_PLAIN_ORDER = 1.3  # the `Upright.order` at which the axes cannot be mistaken
 
 
 @dataclass(frozen=True)
@@ -74,9 +72,8 @@ class LensHints:
         sigma = math.hypot(_SQUARENESS, upright.focal_sigma * min(len(atlases[0].stations), 9) ** 0.5)
         if upright.is_built and sigma < _USABLE_LINES:
             fov_x, spread = _degrees(upright.focal, sigma, width)
-            is_sure = sigma < _SURE_LINES and upright.order > _PLAIN_ORDER and not atlases[0].travels
             detail = f"{fov_x:.0f}° ± {max(spread, 1):.0f}°, from vanishing points"
-            return Lens(fov_x, Finding("vanishing_points", is_sure, detail))
+            return Lens(fov_x, Finding("vanishing_points", False, detail))  # as walls may not be square
         detail = f"{self.guess:.0f}°, a usual lens, as the footage does not show its own; --fov sets it"
         return Lens(self.guess, Finding("default", False, detail))
 

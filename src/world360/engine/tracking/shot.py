@@ -131,7 +131,7 @@ class Shot:
             scene = odometry.scene
             self._cloud = (odometry.points_seen(len(scene.positions) - 1) - scene.positions[-1]) @ scene.rotations[-1]
             self._cloud *= chain[-1]
-            distances.append(USUAL_DISTANCE * max(np.median(scene.nearness[scene.points]), 0.01) / chain[-1])
+            distances.append(USUAL_DISTANCE * max(float(np.median(scene.nearness[scene.points])), 0.01) / chain[-1])
             clouds = [odometry.points_seen(view) - position for view, position in enumerate(scene.positions)]
             if height := height_over_ground(clouds, down):
                 grounds.append(1 / height / chain[-1])
