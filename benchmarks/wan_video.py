@@ -82,6 +82,21 @@ class PlainChain:
         return iter(pixels_from_video(result)[: len(window)])
 
 
+class Recorded:
+    """A generator that keeps its new frames, as they are before the real pixels and the video codec."""
+
+    def __init__(self, generator):
+        self._generator, self.frames = generator, []
+
+    def __getattr__(self, name):
+        return getattr(self._generator, name)
+
+    def generate(self, window):
+        frames = list(self._generator.generate(window))
+        self.frames += frames[window.overlap :]
+        return iter(frames)
+
+
 def noise_for(window):
     count, height, width = window.labels.shape
     shape = 1, 16, count // 4 + 1, height // 8, width // 8
@@ -93,8 +108,11 @@ def long_pans(scenes, contenders, count, pictures):
     for scene, truth in scenes.items():
         strips = []
         for name, (generator, streamed) in contenders.items():
-            frames, unseen = film(truth, count, generator, streamed)
-            rows.append([scene, name, *(f"{figure:.2f}" for figure in astuple(measure(frames, unseen, truth)))])
+            recorded = Recorded(generator)
+            frames, unseen = film(truth, count, recorded, streamed)
+            results = {name: frames} if streamed else {name: np.stack(recorded.frames), "its MP4": frames}
+            for label, result in results.items():
+                rows.append([scene, label, *(f"{figure:.2f}" for figure in astuple(measure(result, unseen, truth)))])
             shown = [native.resize_erp(truth, generator.size), *frames[np.linspace(0, count - 1, 4).astype(int)]]
             strips.append(np.hstack([np.roll(image, image.shape[1] // 4, axis=1) for image in shown]))
         if pictures:
