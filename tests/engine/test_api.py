@@ -99,6 +99,7 @@ def test_a_cut_starts_a_world_of_its_own(make):
     second = [255 - image for image in pan(panorama(seed=1), 20, (240, 180), 70, sweep=20)[0]]
     world = engine.generate_world(make(small_pan(10)[0] + second), **QUICK)
     assert world.record.shots == [0, 10]
+    assert [(frame.index, frame.shot) for frame in world.frames(start=0.29)][:2] == [(9, 0), (10, 1)]
     assert psnr(world.skybox, world.panorama_at(world.times[20])) > 25
     assert psnr(read_picture(world.folder / "shots/000/skybox.png"), world.panorama_at(0)) > 25
 
@@ -200,3 +201,30 @@ def test_surroundings_stand_wherever_nothing_was_seen(tmp_path):
     assert (skybox[:, :40] == mended[0, 0]).all() and psnr(skybox[54:74, 118:138], mended[0, 0]) < 15
     with pytest.raises(InputError, match=r"square.png: is 100×100"):
         engine.generate_world(frames, surroundings=tmp_path / "square.png", **QUICK)
+
+
+@pytest.mark.parametrize("fade", [[0], np.linspace(0, 1, 15)])
+def test_a_fade_does_not_darken_the_world(fade):
+    (picture,), _ = small_pan(1)
+    frames = [(picture * gain).astype(np.uint8) for gain in (*fade, *[1] * 40, 0)]
+    behind = np.s_[:, :40]
+    plain = engine.generate_world([picture] * 2, fov=70, **QUICK).skybox[behind].mean()
+    assert engine.generate_world(frames, fov=70, **QUICK).skybox[behind].mean() > 0.75 * plain
+    assert list(engine.stream_world(frames, fov=70, **QUICK))[-2].image[behind].mean() > 0.75 * plain
+
+
+def test_a_failed_3d_world_keeps_the_panorama(monkeypatch):
+    def fail(folder, *_):
+        (folder / "splats.ply").write_text("half a world")
+        raise RuntimeError("CUDA out of memory\nand much advice")
+
+    monkeypatch.setattr("world360.engine.outputs.write_scene", fail)
+    world = engine.generate_world(small_pan(2)[0], **QUICK | {"splats": True})
+    assert world.report.notes[-1] == "No 3D world was made: CUDA out of memory"
+    assert len(list(world.frames())) == 2 and not (world.folder / "splats.ply").exists()
+
+
+def test_a_retouched_skybox_is_never_overwritten(tmp_path):
+    engine.generate_world(small_pan(2)[0], tmp_path, **QUICK)
+    with pytest.raises(OutputError, match="would replace this input"):
+        engine.generate_world(small_pan(2)[0], tmp_path, surroundings=tmp_path / "skybox.png", overwrite=True, **QUICK)

@@ -1,4 +1,5 @@
 import errno
+from pathlib import Path
 
 import pytest
 
@@ -62,7 +63,7 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
 def test_the_input_is_never_replaced(tmp_path):
     build(tmp_path)
     with pytest.raises(OutputError, match="would replace this input"):
-        build(tmp_path, overwrite=True, reading=tmp_path / "panorama.jpg")
+        build(tmp_path, overwrite=True, reading=[tmp_path / "panorama.jpg"])
 
 
 def test_a_file_is_not_a_folder(tmp_path):
@@ -70,3 +71,20 @@ def test_a_file_is_not_a_folder(tmp_path):
     for folder in (tmp_path / "file", tmp_path / "file" / "below"):
         with pytest.raises(OutputError, match="file"):
             build(folder, overwrite=True)
+
+
+def test_a_file_that_is_open_elsewhere_costs_nothing(tmp_path, monkeypatch):
+    names = ("panorama.mp4", "splats.ply", "world.json")
+    for name in names:
+        (tmp_path / name).write_text("old")
+    move = Path.replace
+
+    def refusing(path, target):
+        if path == tmp_path / "panorama.mp4":
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return move(path, target)
+
+    monkeypatch.setattr(Path, "replace", refusing)
+    with pytest.raises(OutputError, match=r"panorama.mp4: cannot be replaced"):
+        build(tmp_path, names, overwrite=True)
+    assert contents(tmp_path) == dict.fromkeys(names, "old")

@@ -180,3 +180,21 @@ def test_view_serves_a_world_s_files_and_plays_it_to_a_websocket(world):
             assert len(asyncio.run(indices(port))) == 9  # more than the world has: it loops
         finally:
             child.kill()
+
+
+def test_a_video_loops(pan, tmp_path):
+    class Listening:
+        endpoint, indices = "nowhere", ()
+
+        def send_status(self, **_):
+            pass
+
+        def send_frame(self, index, *_):
+            self.indices += (index,)
+            if len(self.indices) == 5:
+                raise KeyboardInterrupt
+
+    publisher, settings = Listening(), engine.Settings(generator="patch", width=64)
+    with pytest.raises(KeyboardInterrupt):
+        serving.play_source(open_source(pan[:2]), publisher, settings, loop=True)
+    assert publisher.indices == (0, 1, 0, 1, 0)

@@ -69,6 +69,13 @@ def test_seeds_lie_flat_on_the_floor_from_a_turned_camera_with_gaps_in_its_depth
     assert abs(np.median(near.means[:, 1]) - 1.6) < 0.005 and near.means[:, 1].min() > 1.58
 
 
+def test_no_seed_is_long_enough_to_fog_a_view_from_the_side():
+    with np.errstate(divide="ignore"):
+        depth = 1.6 / np.maximum(PANORAMA.rays()[..., 1], 0)
+    splats = seed_splats([Surface(Viewpoint(PANORAMA, panorama(512), depth))], 30_000)
+    assert (np.exp(splats.log_scales.max(axis=1)) / np.linalg.norm(splats.means, axis=1)).max() < 0.1
+
+
 def test_each_place_is_seeded_once_and_a_false_depth_not_at_all():
     surfaces = [Surface(Viewpoint(camera, *make_room(2).render(camera))) for camera in walk(2, 4, (256, 128))]
     alone = len(seed_splats(surfaces[:1], 10**6))

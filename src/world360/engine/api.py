@@ -64,6 +64,8 @@ def stream_world(
     """
     settings, report = Settings(**options | ({"publish": None} if process_index() else {})), Report()
     opened = _open(source, settings, fps)
+    if opened and opened.is_panorama:
+        raise InputError(f"{opened.name}: is already a 360° panorama; `world360 serve` streams it as it is")
     generator = load_generator(settings, report, has_input=opened is not None)
     pipeline = Pipeline(opened, generator, settings, report, live=live)
 

@@ -1,9 +1,10 @@
 """The output folder. A world is built in a hidden folder inside it, and moved into place only when it is whole."""
 
 import errno
+import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -22,10 +23,10 @@ _CANNOT_WRITE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS}
 
 
 @contextmanager
-def building_in(folder: Path, *, overwrite: bool, reading: Path | None = None) -> Iterator[Path]:
+def building_in(folder: Path, *, overwrite: bool, reading: Sequence[Path] = ()) -> Iterator[Path]:
     """Yield an empty folder whose contents move into `folder` if the block succeeds. If not, no file is changed.
 
-    Even with `overwrite`, only a world's own files are replaced, and never the input that is being read.
+    Even with `overwrite`, only a world's own files are replaced, and never one that is being read.
     """
     created = not folder.exists()
     staging, lock = folder / _STAGING, FileLock(folder / _LOCK, blocking=False, thread_local=False)
@@ -41,7 +42,6 @@ def building_in(folder: Path, *, overwrite: bool, reading: Path | None = None) -
         _clear(staging)  # of a run that was killed
         staging.mkdir(exist_ok=True)
         yield staging
-        _remove(staging / WORK)
         _move_in(staging, folder)
     except OSError as error:
         if error.errno in _CANNOT_WRITE:
@@ -57,13 +57,14 @@ def building_in(folder: Path, *, overwrite: bool, reading: Path | None = None) -
                 folder.rmdir()  # only if the run left nothing
 
 
-def check_free(folder: Path, overwrite: bool, reading: Path | None = None) -> None:
+def check_free(folder: Path, overwrite: bool, reading: Sequence[Path] = ()) -> None:
     if not folder.exists():
         return
     if not folder.is_dir():
         raise OutputError(f"{folder}: is a file, and the output must be a folder")
-    if reading and any(reading.resolve().is_relative_to((folder / name).resolve()) for name in WORLD_FILES):
-        raise OutputError(f"{reading}: the output would replace this input; choose another folder")
+    for path in reading:
+        if any(path.resolve().is_relative_to((folder / name).resolve()) for name in WORLD_FILES):
+            raise OutputError(f"{path}: the output would replace this input; rename it, or choose another folder")
     work = sorted(path.name for path in folder.iterdir() if path.name not in _NOT_WORK)
     if work and not overwrite:
         held = "a world" if RECORD in work else f"other work ({work[0]})"
@@ -72,12 +73,25 @@ def check_free(folder: Path, overwrite: bool, reading: Path | None = None) -> No
 
 def _move_in(staging: Path, folder: Path) -> None:
     """The record leaves first and arrives last, so a folder that has one is never a mix of two worlds."""
-    made = sorted((path.name for path in staging.iterdir()), key=RECORD.__eq__)
+    made = sorted((path.name for path in staging.iterdir() if path.name != WORK), key=RECORD.__eq__)
     outdated = reversed(WORLD_FILES) if (folder / RECORD).exists() else ()
-    for name in (*outdated, *made):
-        _remove(folder / name)
-    for name in made:
-        (staging / name).replace(folder / name)
+    aside = staging / ".replaced"
+    aside.mkdir()
+    moves = [
+        (folder / name, aside / name) for name in dict.fromkeys((*outdated, *made)) if os.path.lexists(folder / name)
+    ]
+    moves += [(staging / name, folder / name) for name in made]
+    with ExitStack() as undo:
+        for origin, target in moves:
+            try:
+                origin.replace(target)
+            except OSError as error:
+                raise OutputError(
+                    f"{folder / origin.name}: cannot be replaced ({error.strerror}); is it open?"
+                ) from error
+            undo.callback(target.replace, origin)
+        undo.pop_all()
+    _remove(staging / WORK)
 
 
 def _clear(staging: Path) -> None:

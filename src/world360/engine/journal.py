@@ -44,11 +44,12 @@ _ALLOWED = {
 
 
 def job_identity(source: Path | None, settings: Settings, other: object) -> str:
-    """Differs whenever the world would: with the input, a file that a setting names, a setting, or the version."""
-    named = [source, *map(Path, filter(None, (settings.model, settings.cameras, settings.surroundings)))]
-    files = [file for path in named if path for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+    """Differs whenever the frames would: with the input, a file that a setting names, a setting, or the version."""
+    files = [file for path in settings.inputs(source) for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
     stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    settings = replace(settings, generator="auto", publish=None, keys=None, insecure=False, overwrite=False)
+    settings = replace(
+        settings, generator="auto", max_splats=None, publish=None, keys=None, insecure=False, overwrite=False
+    )
     return hashlib.sha256(repr((stamps, settings, other, version("world360"))).encode()).hexdigest()
 
 

@@ -1,7 +1,7 @@
 """From spooled frames to what the memory keeps: pictures with nothing moving in them and, on a walk, their depth."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from world360.recon.viewpoint import Viewpoint
 _DEPTH_SIDE, _MOVER_SIDE = 384, 192  # the longer side of the pictures that are compared
 _NEARBY = 16  # spooled frames, on each side, among which neighbours are chosen
 _BASELINES = -0.05, 0.05, -0.14, 0.14  # of the scene's distance
+_BLANK = 8.0  # levels of contrast, as in a fade
 _LEAST_STEP = 0.05  # of the scene's distance, or of the field of view: a frame that moved less adds nothing
 
 
@@ -50,9 +51,14 @@ def pan_keyframes(spool: Sequence[Spooled]) -> Iterator[Viewpoint]:
 def walk_keyframes(spool: Sequence[Spooled]) -> Iterator[Viewpoint]:
     small = lru_cache(maxsize=16)(lambda frame: frame.picture(_DEPTH_SIDE))
     last: Spooled | None = None
+    placed = np.flatnonzero([len(frame.landmarks) for frame in spool])
     for index, frame in enumerate(spool):
-        if not len(frame.landmarks):
-            continue
+        if not len(frame.landmarks):  # a stop to look round: the nearest points in time stand in, at their own distance
+            if not frame.is_keyframe or small(frame).grey.std() < _BLANK:
+                continue
+            donor = spool[placed[np.abs(placed - index).argmin()]]
+            turn = frame.camera.rotation @ donor.camera.rotation.T
+            frame = replace(frame, landmarks=(donor.landmarks - donor.camera.position) @ turn.T + frame.camera.position)
         reach = float(np.median(np.linalg.norm(frame.landmarks - frame.camera.position, axis=1)))
         if last and index < len(spool) - 1:
             step = np.linalg.norm(frame.camera.position - last.camera.position) / reach

@@ -39,7 +39,7 @@ def live_fills(scheduler: Scheduler, views: Iterable[View]) -> Iterator[Filled]:
                 fill = _wash(scheduler.memory.recall(view.camera.position), size)
             if job is not None and job.done():
                 job.result()
-                job, room = None, scheduler.room
+                job, room = None, scheduler.room if moving else 1
                 scheduler.keep(scheduler.state.tail[-1])
             if sample := scheduler.sample(view):
                 recent.append(sample)
@@ -47,7 +47,8 @@ def live_fills(scheduler: Scheduler, views: Iterable[View]) -> Iterator[Filled]:
                     recent.popleft()
                 if ready and (panorama := ready.popleft().panorama) is not None:
                     fill = enlarged(panorama, size)
-            if job is None and len(recent) == room and len(ready) <= room and (moving or not scheduler.state.index):
+            is_wanted = moving or next(scheduler.memory.unfilled(view.camera.position), None) is not None
+            if job is None and is_wanted and len(recent) == room and len(ready) <= room:
                 job = worker.submit(work, list(recent), scheduler.recall(view))
                 recent.clear()
             yield view, fill

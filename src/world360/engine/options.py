@@ -1,6 +1,6 @@
 """The command-line form of `Settings`."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from dataclasses import fields
 from typing import Any
 
@@ -19,7 +19,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "image_guidance": {"type": float, "metavar": "G", "help": "how closely lift follows the input"},
     "attention": {"metavar": "BACKEND", "help": "a diffusers attention back end"},
     "frames": {"type": int, "metavar": "N", "help": "stop a video after N frames, or make N of a photo or prompt"},
-    "width": {"type": int, "metavar": "PIXELS", "help": "of the panorama (default: %(default)s)"},
+    "width": {"type": int, "metavar": "PIXELS", "default": SUPPRESS, "help": "default: 2048, or a 360° input's own"},
     "fov": {"type": float, "metavar": "DEG", "help": "the input's horizontal field of view (default: measured)"},
     "cameras": {"metavar": "FOLDER", "help": "a COLMAP model of the input's frames, in place of tracking"},
     "surroundings": {"metavar": "IMAGE", "help": "a panorama, such as a retouched skybox.png, for what is not seen"},
@@ -40,7 +40,7 @@ def add_settings(parser: ArgumentParser, *names: str) -> None:
     """Add the flags of these `Settings` fields; with no names, of all."""
     for name in names or _FLAGS:
         flag = "--no-splats" if name == "splats" else "--" + name.replace("_", "-")
-        parser.add_argument(flag, dest=name, default=getattr(Settings, name), **_FLAGS[name])
+        parser.add_argument(flag, dest=name, **{"default": getattr(Settings, name)} | _FLAGS[name])
 
 
 def options_from(arguments: Namespace) -> dict[str, Any]:

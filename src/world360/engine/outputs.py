@@ -21,7 +21,6 @@ from world360.engine.scene.build import write_scene
 from world360.engine.settings import Settings
 from world360.engine.stills import MOST_SHOTS, StillPicker
 from world360.engine.world import World
-from world360.errors import InputError, ModelError
 from world360.native.arrays import Image
 from world360.native.splats import Splats
 from world360.recon.viewpoint import Viewpoint
@@ -53,7 +52,7 @@ class WorldWriter:
                 stack.push(lambda failure, *_: temporary.cleanup() if failure else None)
             self._destination = Path(temporary.name if self._output is None else self._output)
             self._publisher = stack.enter_context(publishing(self._settings))  # its end comes when the files are there
-            reading = self._source.path if self._source else None
+            reading = self._settings.inputs(self._source.path if self._source else None)
             building = building_in(self._destination, overwrite=self._settings.overwrite, reading=reading)
             self.folder = stack.enter_context(building)  # where files are written until the world is whole
             self._exit = stack.pop_all()
@@ -83,6 +82,7 @@ class WorldWriter:
                     reels.write(frame)
                 self._stills.add(frame)
                 self._progress("Panorama", frame.index + 1, count and max(count, frame.index + 1))
+            self._report.take(Report(notes=self._source.notes if self._source else []))
             self._journal.commit()
         frame = self._stills.longest_first()[0].frame
         if is_still:
@@ -118,8 +118,6 @@ class WorldWriter:
         path = [pose.camera(self._record.input_size) for pose in self._record.frames[main.first :][: main.length]]
         sheet = contact_sheet(self._input_picture(), main.frame.image, main.frame.observed, splats, path)
         save_picture(self.folder / "preview.jpg", sheet)
-        for note in self._source.notes if self._source else ():
-            self._report.note(note)
         self._record.set_report(self._report)
         self._record.save(self.folder / RECORD)
 
@@ -131,9 +129,14 @@ class WorldWriter:
             return None
         try:
             return write_scene(folder, survey(still, folder, report), self._settings, report, self._progress, on_splats)
-        except (InputError, ModelError, MemoryError) as error:  # never at the cost of the finished panorama
-            report.note(f"No 3D world was made: {error or 'out of memory'}")
+        except OSError:  # a full disk: the run can be carried on
+            raise
+        except Exception as error:  # torch, OpenCV and the rest share no base class, and none may cost the panorama
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            report.note(f"No 3D world was made: {cause}")
             logger.warning("%s", report.notes[-1])
+            for path in (*folder.glob("splats.*"), *folder.glob("mesh.*")):
+                path.unlink()
             return None
 
     def _publish_splats(self, splats: Splats) -> None:

@@ -22,5 +22,5 @@ def published(
         publisher.send_status(stage="frames", fps=fps, size=settings.size, generator=generator, prompt=settings.prompt)
     for frame in frames:
         if publisher:
-            publisher.send_frame(frame.index, frame.time, frame.image, frame.camera, frame.observed)
+            publisher.send_frame(frame.index, frame.time, frame.image, frame.camera, frame.observed, frame.shot)
         yield frame

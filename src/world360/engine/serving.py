@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -75,8 +76,8 @@ def play_world(
         publisher.send_splats(world.splats)
 
     def frames() -> Iterator[Frame]:
-        until_end = takewhile(lambda frame: settings.end is None or frame.time < settings.end, world.frames())
-        chosen = islice((frame for frame in until_end if frame.time >= settings.start), settings.frames)
+        from_start = islice(world.frames(settings.start), settings.frames)
+        chosen = takewhile(lambda frame: settings.end is None or frame.time < settings.end, from_start)
         return chosen if size == world.size else _resized(chosen, size)
 
     decoded = _unhurried(_timeline(frames, world.fps, loop))
@@ -93,8 +94,8 @@ def play_source(
         report = Report()
         generator = load_generator(settings, report, has_input=True)
         can_wait = source.is_photo or (source.rereadable and not generator.fps)
-        pipeline = Pipeline(source, generator, settings, report, live=not can_wait)
-        fps, name, frames = pipeline.fps, generator.name, lambda: pipeline.frames(no_progress)
+        pipeline = partial(Pipeline, source, generator, settings, report, live=not can_wait)  # one for each loop
+        fps, name, frames = pipeline().fps, generator.name, lambda: pipeline().frames(no_progress)
     if source.is_photo and not settings.frames:
         frames = list(frames()).__iter__  # made once, however often it is sent
     publisher.send_status(stage="live", fps=fps, size=settings.size, generator=name, prompt=settings.prompt)
@@ -157,4 +158,4 @@ def _publish(frames: Iterable[Frame], publisher: Publisher, wait: bool) -> None:
     for frame in frames:
         if wait:
             publisher.wait_for_subscriber()
-        publisher.send_frame(frame.index, frame.time, frame.image, frame.camera, frame.observed)
+        publisher.send_frame(frame.index, frame.time, frame.image, frame.camera, frame.observed, frame.shot)

@@ -4,6 +4,7 @@ import math
 import os
 from dataclasses import dataclass
 from numbers import Integral, Real
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from world360.errors import InputError
@@ -84,6 +85,10 @@ class Settings:
         for name in ("model", "cameras", "surroundings", "keys"):
             if (path := getattr(self, name)) is not None:
                 object.__setattr__(self, name, os.fspath(path))
+
+    def inputs(self, source: Path | None) -> list[Path]:
+        """The source, and every file or folder that a setting names for reading."""
+        return [Path(path) for path in (source, self.model, self.cameras, self.surroundings) if path]
 
     @property
     def size(self) -> tuple[int, int]:

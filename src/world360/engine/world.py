@@ -1,6 +1,7 @@
 """A finished world on disk."""
 
 import os
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,8 @@ from world360.errors import InputError
 from world360.native.arrays import Image
 from world360.native.camera import Camera
 from world360.native.splats import Splats
+
+_SLACK = 1e-6  # seconds, to which the record rounds
 
 
 class World:
@@ -73,19 +76,23 @@ class World:
     def skybox(self) -> Image:
         return read_picture(self.folder / "skybox.png")
 
-    def frames(self) -> Iterator[Frame]:
-        panoramas, masks = open_source(self.panorama_path).frames(), open_source(self.observed_path).frames()
+    def frames(self, start: float = 0.0) -> Iterator[Frame]:
+        """From the first frame at or after `start` seconds."""
+        first = bisect_left(self.times, start - _SLACK)
+        if first == len(self.times):
+            return
+        seek = (self.times[first - 1] + self.times[first]) / 2 if first else 0.0
+        panoramas, masks = (open_source(path, start=seek).frames() for path in (self.panorama_path, self.observed_path))
         observed = np.zeros(0, bool)
-        for index, (camera, panorama, mask) in enumerate(zip(self.cameras, panoramas, masks, strict=False)):
+        for index, panorama, mask in zip(range(first, len(self.times)), panoramas, masks, strict=False):
             latest = mask.grey(self.size) > 127
             if not np.array_equal(latest, observed):  # an unchanged mask stays one object, and is sent once
                 observed = latest
-            yield Frame(index, self.times[index], panorama.image, camera, observed)
+            shot = bisect_right(self.record.shots, index) - 1
+            yield Frame(index, self.times[index], panorama.image, self.cameras[index], observed, shot)
 
     def panorama_at(self, seconds: float) -> Image:
         """The frame that shows at this time."""
         if not 0 <= seconds <= self.times[-1] + 1 / self.fps:
             raise InputError(f"{self.folder}: has no frame at {seconds} s; it runs from 0 to {self.times[-1]:.2f} s")
-        index = int(np.searchsorted(self.times, seconds + 1e-6, side="right")) - 1
-        start = (self.times[index - 1] + self.times[index]) / 2 if index else 0.0
-        return next(open_source(self.panorama_path, start=start).frames()).image
+        return next(self.frames(self.times[bisect_right(self.times, seconds + _SLACK) - 1])).image

@@ -29,6 +29,8 @@ THICKNESS = 0.3  # in sigmas
 # ones from every direction; but it is misplaced for other viewpoints.
 SETBACK_ALONE, SETBACK_SHARED = 3.0, 1.0
 WIDEST_SETBACK = 0.03  # radians: a wider disc lies no further back than one of this sigma
+# A disc's longest sigma, over its distance. Renderers smear a far longer one across views that it lies beside, as fog.
+LONGEST = 0.08
 LEAST_GAIN = 8.0  # squared 8-bit levels: detail fainter than this is not worth a splat
 BACKDROP_HEIGHT = 64  # of the panorama that a backdrop is made from
 BACKDROP_REACH = 20.0  # degrees that it carries on behind near things
@@ -152,7 +154,9 @@ def _discs(offer: _Offer, taken: Mask, setback: float) -> Splats:
     right = np.stack([cos_lon, np.zeros_like(u), -sin_lon])
     down = np.stack([-sin_dep * sin_lon, cos_dep, -sin_dep * cos_lon])
     tilt_right, tilt_down = (look_up(tilt, u, v) for tilt in surface.tilts)
-    heading, tilt = np.arctan2(tilt_down, tilt_right), np.hypot(tilt_down, tilt_right)
+    angle = offer.disc.sigma * FINEST_SPACING * math.tau / offer.colours.shape[1]
+    steepest = math.sqrt(max((LONGEST / angle) ** 2 - 1, 0))
+    heading, tilt = np.arctan2(tilt_down, tilt_right), np.minimum(np.hypot(tilt_down, tilt_right), steepest)
     away, stretch = np.cos(heading) * right + np.sin(heading) * down, np.sqrt(1 + tilt * tilt)
     axes = (
         (away + tilt * ray) / stretch,
@@ -160,7 +164,6 @@ def _discs(offer: _Offer, taken: Mask, setback: float) -> Splats:
         (ray - tilt * away) / stretch,
     )
 
-    angle = offer.disc.sigma * FINEST_SPACING * math.tau / offer.colours.shape[1]
     distance = surface.distance_at(u, v) * (1 + setback * min(offer.level, 1) * min(angle, WIDEST_SETBACK) * stretch)
     scales = angle * distance * np.stack([stretch, np.ones_like(u), np.full_like(u, THICKNESS)])
     logits = np.full_like(u, offer.disc.logit)

@@ -50,6 +50,7 @@ class FrameHeader(Header, kw_only=True):
     sequence: Count  # counts the run's frames, so a jump is a gap
     index: Count  # in the world; starts again when it loops
     time: float  # seconds into the world
+    shot: Count = 0  # changes at a cut; each shot has axes of its own
     sent: float  # the publisher's Unix time when it was given the frame
     width: Side
     height: Side

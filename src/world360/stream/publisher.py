@@ -84,7 +84,9 @@ class Publisher:
         while not self._watched.wait(0.2):  # Windows cannot interrupt an endless wait
             pass
 
-    def send_frame(self, index: int, time: float, image: Image, camera: Camera, observed: Mask | None = None) -> None:
+    def send_frame(
+        self, index: int, time: float, image: Image, camera: Camera, observed: Mask | None = None, shot: int = 0
+    ) -> None:
         """`image` may be reused afterwards. `observed` is kept: pass the same array until it changes."""
         if (
             image.dtype != np.uint8
@@ -104,6 +106,7 @@ class Publisher:
                 sequence=sequence,
                 index=int(index),
                 time=float(time),
+                shot=int(shot),
                 sent=clock.time(),
                 width=width,
                 height=height,

@@ -33,6 +33,7 @@ class Frame:
     camera: Camera  # the input's
     observed: Mask | None  # True where the camera has seen; only with `Subscriber(observed=True)`
     sent: float  # the publisher's Unix time when it was given the frame
+    shot: int  # changes at a cut; each shot has axes of its own
 
 
 class Subscriber:
@@ -126,7 +127,13 @@ class Subscriber:
                 image = decode_jpeg(packet.payload) if packet.topic == "jpeg" else self._decode_h264(packet, header.key)
                 if image is not None and not any(isinstance(newer.header, FrameHeader) for newer in self._waiting):
                     return Frame(
-                        header.index, header.time, image, header.camera.to_camera(), self._observed, header.sent
+                        header.index,
+                        header.time,
+                        image,
+                        header.camera.to_camera(),
+                        self._observed,
+                        header.sent,
+                        header.shot,
                     )
             case MaskHeader():
                 self._observed = decode_mask(packet.payload)

@@ -1,5 +1,6 @@
 """Make a 360° video and a 3D world from a video, a photo or a prompt."""
 
+import os
 import time
 from argparse import ArgumentParser, Namespace
 from functools import partial
@@ -25,11 +26,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     make = partial(make_world, options=options_from(arguments))
-    if len(arguments.inputs) < 2:
-        return make(next(iter(arguments.inputs), None), arguments.output)
+    inputs = [path for pattern in arguments.inputs for path in _matches(pattern)]
+    if len(inputs) < 2:
+        return make(next(iter(inputs), None), arguments.output)
     from world360.engine.batch import make_each
 
-    make_each(arguments.inputs, arguments.output, make, settings_from(arguments).overwrite)
+    make_each(inputs, arguments.output, make, settings_from(arguments).overwrite)
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """Windows shells leave `*.mp4` to the program."""
+    is_pattern = not os.path.lexists(pattern) and {"*", "?"} & set(pattern.name)
+    return (sorted(pattern.parent.glob(pattern.name)) if is_pattern else None) or [pattern]
 
 
 def make_world(source: Path | None, output: Path, options: dict[str, Any]) -> None:

@@ -44,3 +44,12 @@ def matched(image: Image, to: Image, shared: Mask, strength: float = 1.0) -> Ima
     gain = gain**strength
     highlights = np.percentile(image[grid], 97, axis=(0, 1)) * gain
     return with_gain(image, gain / np.clip(highlights.max() / 255, 1, max(gain.max(), 1)))
+
+
+def outshines(image: Image, other: Image, shared: Mask) -> bool:
+    """Whether `other` is dark, and by more than a camera's exposure varies: as in a fade, or while it wakes up."""
+    grid = sparse_grid(shared.shape)
+    if not shared[grid].any():
+        return False
+    bright, dark = (float(each[grid][shared[grid]].mean()) for each in (image, other))
+    return dark < 60 and bright > 2.2 * dark + 4

@@ -19,7 +19,7 @@ _MOST_PANORAMAS, _MOST_KEYFRAMES, _WIDEST = 32, 24, 2048
 
 
 class Stroll:
-    """Watches one shot's frames go by, and shelves one at each step along the path."""
+    """Watches one shot's frames go by, and shelves one at each step; the steps lengthen on a long path."""
 
     def __init__(self, memory: WalkMemory, folder: Path) -> None:
         self._shelf, self._pictures = Shelf(folder, 0), Shelf(folder, 0)
@@ -43,11 +43,14 @@ class Stroll:
             "weight": weight_of(frame.observed),
         }
         self._positions.append(position)
-        self._spacing = station_spacing(frame.nearness)
+        self._spacing = station_spacing(frame.nearness) * 2 ** (len(self._positions) // (2 * _MOST_PANORAMAS))
 
     def survey(self, folder: Path, report: Report) -> list[Viewpoint]:
         viewpoints = []
-        for index in spaced(len(self._positions), _MOST_PANORAMAS):
+        steps = np.linalg.norm(np.diff(self._positions, axis=0, prepend=self._positions[:1]), axis=1)
+        along = np.cumsum(steps)
+        nearest = np.abs(along - np.linspace(0, along[-1], _MOST_PANORAMAS)[:, None]).argmin(axis=1)
+        for index in np.unique(nearest).tolist():
             kept = self._shelf[index]
             camera = Camera(*kept["image"].shape[1::-1], position=self._positions[index])
             with np.errstate(divide="ignore"):
