@@ -3,7 +3,6 @@
 python -m benchmarks.splats still PANORAMA...    one viewpoint
 python -m benchmarks.splats step                 a training step: Numba beside its PyTorch twin
 python -m benchmarks.splats walk [--seed N]      24 frames of a room, seen from 0.3 m off the path; then `quest`
-python -m benchmarks.splats clip VIDEO           frames of a real 360° clip that training never saw
 """
 
 import argparse
@@ -16,8 +15,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.timing import print_table, race
-from benchmarks.walk import world_from_room
-from tests.rooms import make_room, walk
+from tests.rooms import make_room, walk, world_from_room
 from tests.scenes import psnr
 from tests.splat_reference import Viewer
 from world360 import engine
@@ -106,7 +104,7 @@ def step(arguments, folder):
 def room(arguments, folder):
     scene, cameras = make_room(arguments.seed, arguments.sky), walk(arguments.seed, 24, (2048, 1024))
     world, _, seconds = reconstructed(np.stack([scene.render(camera)[0] for camera in cameras]), folder)
-    viewer, placed = Viewer((folder / "splats.ply").read_bytes()), world_from_room(world, cameras)
+    viewer, placed = Viewer((folder / "splats.ply").read_bytes()), world_from_room(world.cameras, cameras)
     scores = [psnr(viewer.draw(placed(view))[0], scene.render(view)[0]) for view in off_the_path(cameras)]
     row = (arguments.seed, seconds, f"{len(world.splats):,}", f"{np.mean(scores):.1f} ({min(scores):.1f})")
     print_table(("Room", "Seconds (CPU)", "Splats", "0.3 m off the path, dB (worst)"), [row])
@@ -116,40 +114,16 @@ def room(arguments, folder):
     print(f"quest, in {elapsed()} s: {figures['before']} became {figures['after']}")
 
 
-def clip(arguments, folder):
-    world, viewpoints, seconds = reconstructed(arguments.video, folder)
-    viewer, trained = Viewer((folder / "splats.ply").read_bytes()), np.array([v.camera.position for v in viewpoints])
-    gaps = np.linalg.norm(np.array([camera.position for camera in world.cameras])[:, None] - trained, axis=2)
-    chosen = {part[gaps[part].min(axis=1).argmax()] for part in np.array_split(np.arange(len(gaps)), 10)[1:-1]}
-    scores = []
-    for frame in (frame for frame in world.frames() if frame.index in chosen):  # the farthest from any training frame
-        weight, drawn, truth = viewpoints[gaps[frame.index].argmin()].weight, [], []
-        for face in all_round(Camera(*world.size, position=frame.camera.position)):
-            scenery = erp_to_perspective(weight, face.rotation, 90, face.size) > 0.99  # not the operator
-            drawn.append(viewer.draw(face)[0][scenery])
-            truth.append(erp_to_perspective(frame.image, face.rotation, 90, face.size)[scenery])
-        drawn, truth = np.concatenate(drawn), np.concatenate(truth)
-        scores.append((psnr(drawn, truth), psnr(drawn * truth.mean(axis=0) / drawn.mean(axis=0), truth)))
-    row = (
-        arguments.video.name,
-        seconds,
-        f"{len(world.splats):,}",
-        *(f"{each:.1f}" for each in np.mean(scores, axis=0)),
-    )
-    print_table(("Clip", "Seconds (CPU)", "Splats", "Held-out frames, dB", "With exposure matched"), [row])
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("-o", "--output", type=Path, help="keep the world here, replacing any that is there")
     commands, parsers = parser.add_subparsers(required=True), {}
-    for name, run in {"still": still, "step": step, "walk": room, "clip": clip}.items():
+    for name, run in {"still": still, "step": step, "walk": room}.items():
         parsers[name] = commands.add_parser(name)
         parsers[name].set_defaults(run=run)
     parsers["still"].add_argument("panoramas", type=Path, nargs="+")
     parsers["walk"].add_argument("--seed", type=int, default=100)
     parsers["walk"].add_argument("--sky", action="store_true", help="a yard, with no ceiling")
-    parsers["clip"].add_argument("video", type=Path)
     arguments = parser.parse_args()
     with TemporaryDirectory() as scratch:
         folder = arguments.output or Path(scratch)

@@ -19,8 +19,7 @@ from torch.nn import functional
 
 from benchmarks.splats import off_the_path, reconstructed
 from benchmarks.timing import print_table
-from benchmarks.walk import world_from_room
-from tests.rooms import make_room, walk
+from tests.rooms import make_room, walk, world_from_room
 from tests.scenes import psnr
 from tests.splat_reference import Viewer
 from world360.native import CUBE_ROTATIONS, Camera, Splats, erp_to_perspective
@@ -106,7 +105,7 @@ def main():
         world, viewpoints, ours = reconstructed(np.stack([scene.render(each)[0] for each in cameras]), folder)
         splats, points = world.splats, list(pycolmap.Reconstruction(Path(folder, "colmap/sparse/0")).points3D.values())
         positions, colours = np.array([point.xyz for point in points]), np.array([point.color for point in points])
-    placed, views = world_from_room(world, cameras), off_the_path(cameras)
+    placed, views = world_from_room(world.cameras, cameras), off_the_path(cameras)
 
     def row(name, seconds, splats):
         viewer = Viewer(splats.to_ply(0))

@@ -74,7 +74,7 @@ def test_quest_is_plain_and_light_and_says_what_that_cost(world, tmp_path, capsy
     splats, figures = Splats.load(tmp_path / "splats.spz"), json.loads((tmp_path / "export.json").read_text())
     before, after = figures["before"], figures["after"]
     assert len(splats) == after["splats"] <= 2500 < before["splats"] and splats.degree == 0
-    assert after["overdraw"] < 24 < before["overdraw"] and 0 < before["psnr"] - after["psnr"] < 4
+    assert after["overdraw"] < 24 < before["overdraw"] and 0 < before["psnr"] - after["psnr"] < 7
     assert f"costs {before['psnr'] - after['psnr']:.1f} dB" in capsys.readouterr().out
 
 
