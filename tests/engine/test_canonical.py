@@ -1,8 +1,11 @@
+from functools import cache
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
 from tests.engine.media.clips import beeps_in, write_clip
+from tests.rooms import make_room
 from tests.scenes import panorama, psnr
 from world360 import engine, native
 from world360.engine.canonical import canonical_rotations
@@ -13,18 +16,25 @@ from world360.engine.media import open_source, read_picture, save_picture
 from world360.errors import InputError, OutputError
 
 
-def shaken(count):
+def shaken(count, scene):
     """Frames of a tilted, shaking camera, and its rotations."""
     angles = np.array([0, 11, -7]) + np.random.default_rng(0).normal(0, 1.5, (count, 3))
     rotations = np.array([native.rotation_from_angles(*each) for each in angles])
-    return [native.rotate_erp(panorama(), rotation) for rotation in rotations], rotations
+    return [native.rotate_erp(scene, rotation) for rotation in rotations], rotations
 
 
-def test_rotations_leave_no_shake_or_tilt():
-    frames, truth = shaken(8)
+@cache
+def room():
+    return make_room(2).render(native.Camera(1024, 512))[0]
+
+
+@pytest.mark.parametrize(("scene", "most_tilt", "is_measured"), [(room, 1, True), (panorama, 2.5, False)])
+def test_rotations_remove_shake_and_tilt_or_say_that_they_may_not(scene, most_tilt, is_measured, caplog):
+    frames, truth = shaken(8, scene())
     left = Rotation.from_matrix(truth @ canonical_rotations(open_source(np.array(frames))))
     assert np.degrees((left * left.mean().inv()).magnitude().max()) < 0.2
-    assert np.degrees(np.arccos(left.mean().as_matrix()[1, 1])) < 1
+    assert np.degrees(np.arccos(left.mean().as_matrix()[1, 1])) < most_tilt
+    assert ("may not be level" not in caplog.text) == is_measured
 
 
 @pytest.mark.parametrize("scene", [panorama(), np.full((128, 256, 3), 90, np.uint8)])
@@ -33,7 +43,7 @@ def test_a_level_or_blank_panorama_is_left_alone(scene):
 
 
 def test_an_untagged_squeezed_stereo_video_comes_out_steady_with_its_sound(tmp_path, capsys):
-    eyes = [native.resize_erp(frame, (1024, 288)) for frame in shaken(8)[0]]
+    eyes = [native.resize_erp(frame, (1024, 288)) for frame in shaken(8, panorama())[0]]
     clip = tmp_path / "in.mp4"
     write_clip(clip, [np.vstack([eye, np.roll(eye, 2, 1)]) for eye in eyes], sound=("aac", [0.1]))
     assert not main(["canonicalize", str(clip), "-o", str(tmp_path / "out.mp4"), "--width", "256"])
@@ -47,7 +57,7 @@ def test_an_untagged_squeezed_stereo_video_comes_out_steady_with_its_sound(tmp_p
 
 def test_a_photo_is_levelled_and_replaces_a_file_only_if_told(tmp_path):
     photo, output = tmp_path / "in.png", tmp_path / "out.png"
-    save_picture(photo, native.rotate_erp(panorama(), native.rotation_from_angles(0, 12, 6)))
+    save_picture(photo, native.rotate_erp(room(), native.rotation_from_angles(0, 12, 6)), panoramic=True)
     output.write_text("mine")
     for name, overwrite, cause in [
         (output, False, "--overwrite"),
@@ -59,10 +69,9 @@ def test_a_photo_is_levelled_and_replaces_a_file_only_if_told(tmp_path):
         with pytest.raises(OutputError, match=cause):
             engine.canonicalize(photo, name, overwrite=overwrite)
     assert output.read_text() == "mine"
-    gravity = engine.canonicalize(photo, output, overwrite=True).findings["gravity"]
-    assert gravity.measured == (gravity.source == "lines")
-    ahead = native.erp_to_perspective(panorama(), np.eye(3), 90, (128, 128))
-    assert np.abs(native.angles_from_rotation(find_camera(ahead, read_picture(output), 90).rotation)).max() < 1.5
+    assert engine.canonicalize(photo, output, overwrite=True).findings["gravity"].measured
+    ahead = native.erp_to_perspective(room(), np.eye(3), 90, (128, 128))
+    assert np.abs(native.angles_from_rotation(find_camera(ahead, read_picture(output), 90).rotation)).max() < 1
 
 
 @pytest.mark.parametrize(("layout", "eyes"), [("mono", (1, 1)), ("top-bottom", (1, 2)), ("side-by-side", (2, 1))])

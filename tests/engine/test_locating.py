@@ -1,10 +1,14 @@
+import json
+
 import cv2
 import numpy as np
 import pytest
 
 from tests.scenes import film, pan, panorama, psnr
 from world360 import engine, native
+from world360.engine.cli import main
 from world360.engine.locating import Locator, find_camera
+from world360.engine.media import save_picture
 from world360.errors import InputError
 from world360.native.matching import linearise, sweep
 
@@ -150,3 +154,29 @@ def test_each_shot_has_its_own_lens():
 def test_a_live_source_is_refused():
     with pytest.raises(InputError, match="live source"):
         engine.stream_world(pan(panorama(), 2, (64, 48), 60)[0], live=True, generator=Oracle())
+
+
+def test_an_interrupted_run_carries_on_with_the_same_cameras(tmp_path, monkeypatch):
+    frames, truth = pan(panorama(), 84, (64, 48), 80, sweep=40)
+    clip, oracle = film(tmp_path / "pan.mp4", frames, 16), Oracle(128)
+    monkeypatch.setattr("world360.engine.api.load_generator", lambda *_, **__: oracle)
+
+    def interrupt(stage, done, total):
+        if done == 83:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        engine.generate_world(clip, tmp_path / "world", width=128, splats=False, progress=interrupt)
+    world = engine.generate_world(clip, tmp_path / "world", width=128, splats=False)
+    assert [window.index for window in oracle.windows] == [0, 1, 1]
+    assert len({camera.fov_x for camera in world.cameras}) == 1 and miss(world.cameras[-1], truth[-1]) < 1.5
+    assert "84 of 84" in world.report.findings["gravity"].detail
+
+
+def test_calibrate_asks_a_model(tmp_path, monkeypatch, capsys):
+    save_picture(tmp_path / "photo.png", photo((160, 120), 64, 0, 14, -6)[0])
+    monkeypatch.setattr("world360.engine.generators.registry.load_generator", lambda *_, **__: Oracle(fps=None))
+    assert not main(["calibrate", str(tmp_path / "photo.png"), "--model", "oracle", "--json"])
+    found = json.loads(capsys.readouterr().out)
+    np.testing.assert_allclose([found[name] for name in ("fov_x", "pitch", "roll")], [64, 14, -6], atol=0.3)
+    assert found["lens"]["source"] == "located"

@@ -21,6 +21,8 @@ from world360.native.arrays import Floats
 from world360.native.camera import angles_from_rotation, rotation_from_angles
 from world360.recon.gravity import levelling
 from world360.recon.rig_level import spaced
+from world360.recon.rig_path import Shot
+from world360.recon.rotations import unit
 from world360.report import Finding, Progress, Report, no_progress
 
 log = logging.getLogger(__name__)
@@ -80,17 +82,25 @@ def _levelled(footage: Footage, progress: Progress) -> tuple[Walk, Report]:
     if len(walk.shots) > 1:
         report.notes[-1] = f"Cuts or lost tracks divide the video into {len(walk.shots)} shots, each levelled alone."
 
+    for shot in walk.shots:
+        if not shot.is_level_measured:  # upright on average over every frame, of which `Walk` looks at a few
+            _level(shot, unit(np.mean([camera.rotation[:, 1] for camera in shot.cameras], axis=0)))
     starts = zip(walk.shots, accumulate((len(shot.cameras) for shot in walk.shots), initial=0), strict=False)
     wanted = {start + at for shot, start in starts if not shot.is_level_measured for at in spaced(len(shot.cameras), 3)}
     for number, frames in groupby(islice(walk.frames(canonical_gravity.SIZE, wanted), len(wanted)), attrgetter("shot")):
         shot, down = walk.shots[number], canonical_gravity.estimate_down([frame.image for frame in frames])
         if down is not None:
-            level = levelling(down)
-            shot.transform(rotation_from_angles(-angles_from_rotation(level @ shot.cameras[0].rotation)[0]) @ level)
+            _level(shot, down)
             if len(shot.cameras) == max(len(each.cameras) for each in walk.shots):
                 detail = "too few straight edges, so estimated from the horizon and what grows upright"
                 report.findings["gravity"] = Finding("horizon", False, detail)
     return walk, report
+
+
+def _level(shot: Shot, down: Floats) -> None:
+    """The first frame keeps its heading."""
+    level = levelling(down)
+    shot.transform(rotation_from_angles(-angles_from_rotation(level @ shot.cameras[0].rotation)[0]) @ level)
 
 
 def _own_size(source: Source) -> tuple[int, int]:

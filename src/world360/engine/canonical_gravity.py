@@ -1,6 +1,6 @@
 """Gravity in a panorama that has too few straight edges to measure it by, from eight views round the horizon.
 
-Two estimates are made, each a few degrees out. The panorama is turned only as far as they bear each other out.
+Two estimates are made, each a few degrees out. The panorama is turned only if they bear each other out.
 """
 
 import math
@@ -20,7 +20,7 @@ SIZE = (768, 384)
 _DOWN = np.array([0.0, 1.0, 0.0])
 _WIDE_VIEW, _STRIP = Camera(320, 320, 90), Camera(96, 160, 45)
 _HELD = Level(np.eye(3)[::2], math.radians(15), 2.0)
-_LEAST_TILT = math.radians(5)  # under this, the camera's own level is the better guess
+_LEAST_TILT = math.radians(6)  # sloping ground misleads both estimates by as much
 
 
 def estimate_down(panoramas: Sequence[Image]) -> Floats | None:
@@ -32,7 +32,7 @@ def estimate_down(panoramas: Sequence[Image]) -> Floats | None:
     if by_views is None:
         return None
     down = unit(by_grain + by_views)
-    return down if np.linalg.norm(down - _DOWN) > max(_LEAST_TILT, 1.5 * np.linalg.norm(by_grain - by_views)) else None
+    return down if np.linalg.norm(down - _DOWN) > _LEAST_TILT + 1.2 * np.linalg.norm(by_grain - by_views) else None
 
 
 def _faces(down: Floats) -> list[Floats]:

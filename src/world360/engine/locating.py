@@ -83,7 +83,7 @@ class Locator:
             raise InputError("the picture and the panorama must be [H, W, 3] uint8 RGB")
         if panorama.shape[1] < 32:
             raise InputError(f"a panorama {panorama.shape[1]} pixels wide is too small to search; the least is 32")
-        self._size = width, height = picture.shape[1::-1]
+        self._size = width, height = picture.shape[1], picture.shape[0]
         shrink = min(_LARGEST_PICTURE / max(width, height), 1)
         self._picture = resize(picture, (math.ceil(width * shrink), math.ceil(height * shrink))).astype(np.float32)
         self._panorama, self._blurred = panorama, dict[int, Floats]()

@@ -143,7 +143,7 @@ def _turn_between(before: Image, after: Image, fov_x: float) -> Floats | None:
     height, width = after.shape[:2]
     top, left = int(height * _MARGIN), int(width * _MARGIN)
     middle = after[top : height - top, left : width - left]
-    guess = Camera(*middle.shape[1::-1], fov_from_focal(Camera(width, height, fov_x).focal, middle.shape[1]))
+    guess = Camera(middle.shape[1], len(middle), fov_from_focal(Camera(width, height, fov_x).focal, middle.shape[1]))
     rows = min(round(_TURN_PIXELS * 180 / fov_x / 32) * 32, 512)
     laid, _ = perspective_to_erp(before, np.eye(3), fov_x, (2 * rows, rows))
     match = Locator(middle, laid).refine(guess, keep_lens=True)

@@ -9,15 +9,15 @@ from world360.engine.options import add_settings, options_from
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add, network = parser.add_argument, {"metavar": "FOLDER_OR_HUB_ID"}
+    add = parser.add_argument
     add("data", metavar="DATA", help="a folder of 360° files; NAME.txt is NAME's caption")
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="a new or empty folder")
     add_settings(parser, "generator", "model", "prompt", "preset", "steps", "guidance", "image_guidance", "attention")
     add_settings(parser, "width", "seed", "overwrite")
     parser.set_defaults(width=WIDTH)
     add("--frames", type=int, metavar="N", help="of each video (default: 81)")
-    add("--features", default=FEATURES, help="the image encoder (default: %(default)s)", **network)
-    add("--text-model", default=TEXT_MODEL, help="judges captions (default: %(default)s)", **network)
+    add("--features", default=FEATURES, help="the image encoder (default: %(default)s)", metavar="MODEL")
+    add("--text-model", default=TEXT_MODEL, help="judges captions (default: %(default)s)", metavar="MODEL")
     add("--varied", action="store_true", help="view photos with any lens and tilt, not level at 90°")
     add("--trajectories", metavar="FOLDER", help="ordinary videos, whose camera motion replaces the simulated one")
     add("--true-cameras", action="store_true", help="give the generator the true cameras, not estimated ones")

@@ -61,7 +61,7 @@ class Features(_Network):
     def distance(self, first: Sequence[Image], second: Sequence[Image]) -> float:
         """The mean cosine distance between the features of pairs of pictures, place by place."""
         places = torch.cat([places for _, places in self._outputs(list(chain(first, second)))])
-        return float(1 - torch.cosine_similarity(*places.chunk(2), dim=-1).mean())
+        return float(1 - torch.cosine_similarity(places[: len(first)], places[len(first) :], dim=-1).mean())
 
     def _outputs(self, pictures: Sequence[Image]) -> list[tuple[Tensor, Tensor]]:  # [B, C], [B, places, C]
         encoder, outputs = getattr(self._model, "vision_model", self._model), []

@@ -49,7 +49,8 @@ def evaluate(
 
     `options` are the fields of `Settings`. NAME.txt is the caption of NAME, and its prompt unless one is given.
     """
-    settings, progress = Settings(**{"width": WIDTH} | options | {"splats": False}), progress or no_progress
+    options = {"width": WIDTH, **options, "splats": False}
+    settings, progress = Settings(**options), progress or no_progress
     data, output = Path(data), Path(output)
     if not (files := footage_in(data, output)):
         raise InputError(f"{data}: holds no 360° video or photo")
@@ -58,10 +59,10 @@ def evaluate(
 
     with building_in(output, overwrite=settings.overwrite) as folder:
         generators, network = _Generators(settings), Features(os.fspath(features))
-        if true_cameras and not generators.latest.needs_cameras:
-            raise InputError(f"{generators.latest.name} takes no cameras, so it cannot be given the true ones")
+        if true_cameras and not generators.needs_cameras:
+            raise InputError(f"{generators.name} takes no cameras, so it cannot be given the true ones")
         cameras = "true" if true_cameras else "estimated"
-        results = Results(generators.latest.name, settings.size, cameras, int(settings.seed), network.name)
+        results = Results(generators.name, settings.size, cameras, int(settings.seed), network.name)
         has_text = settings.prompt or any(file.with_suffix(".txt").exists() for file in files)
         judge = _text_judge(os.fspath(text_model), results) if has_text else None
         tracked = _tracked(Path(trajectories), output) if trajectories else []
@@ -102,16 +103,18 @@ class _Generators:
     """A generator takes its prompt when it is made, so another caption needs another. One is held at a time."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self.latest = load_generator(settings, Report(), has_input=True)
+        first = load_generator(settings, Report(), has_input=True)
+        self.name, self.needs_cameras = first.name, first.needs_cameras
+        self._reads_text = isinstance(settings.generator, str) and first.name not in ("patch", "mini")
+        self._settings, self._held = settings, {settings.prompt: first}
 
     def prompted(self, caption: str | None) -> Generator:
-        is_named = isinstance(self._settings.generator, str)
-        if is_named and self.latest.name not in ("patch", "mini") and (caption or None) != self._settings.prompt:
-            self._settings = replace(self._settings, generator=self.latest.name, prompt=caption or None)
-            del self.latest
-            self.latest = load_generator(self._settings, Report(), has_input=True)
-        return self.latest
+        prompt = (caption or None) if self._reads_text else self._settings.prompt
+        if self._reads_text and prompt not in self._held:
+            self._held.clear()
+            settings = replace(self._settings, generator=self.name, prompt=prompt)
+            self._held[prompt] = load_generator(settings, Report(), has_input=True)
+        return self._held[prompt]
 
 
 def _text_judge(name: str, results: Results) -> TextJudge | None:

@@ -58,7 +58,8 @@ def film(
     """A photo is seen level through a square 90° lens, unless `varied`. A video is seen by a camera that turns."""
     source, limit = as_sphere(open_source(file)), settings.frames or WINDOW_FRAMES
     turns = canonical_rotations(source, limit) if level and not source.is_photo else None
-    options, count = Cameras(tracked=1.0), sum(1 for _ in islice(source.frames(), limit))
+    count = sum(1 for _ in islice(source.frames(), limit))
+    options = Cameras(tracked=1.0, sweep=Cameras().sweep * min(count / WINDOW_FRAMES, 1))  # short clips turn no faster
     is_varied = varied or count > 1
     fov = random.uniform(*options.fov) if is_varied else _STANDARD_FOV
     rotations = draw_trajectory(options, tracked, count, random) if is_varied else [np.eye(3)]
