@@ -1,9 +1,9 @@
 """Whether a small `lift` model learns where its input goes, and what circular latents do for the seam.
 
-python -m benchmarks.lift placing FOLDER [--data PANORAMAS]       about 20 minutes on one core
+python -m benchmarks.lift placing FOLDER [--train PANORAMAS --data UNSEEN_PANORAMAS]
 python -m benchmarks.lift seam FOLDER --vae MODEL --train PANORAMAS --data UNSEEN_PANORAMAS
 
-Models are trained into FOLDER, so a second run only measures.
+Models are trained into FOLDER, which takes minutes, so a second run only measures.
 """
 
 import argparse
@@ -95,6 +95,18 @@ def placing(folder, scenes, count):
     return np.vstack([np.hstack(row) for row in zip(pictures[:12], results, truths, strict=False)])
 
 
+def tuning(base):
+    """The recipe that takes the toy model on to real panoramas."""
+    small = read_recipe("lift-small")
+    return replace(
+        small,
+        model=Model(str(base)),
+        augment=replace(small.augment, colour=0.8, light=0.5, swap_ground=0.5),
+        optimiser=replace(small.optimiser, learning_rate=3e-3, cooldown=800),
+        stages=(Stage(64, steps=1250, batch=32),),
+    )
+
+
 def seam(folder, vae, data, scenes):
     rows, small = [], read_recipe("lift-small")
     pictures = [picture for picture, _, _ in views(scenes, 64)]
@@ -130,13 +142,16 @@ if __name__ == "__main__":
     parser.add_argument("--vae", help="a Wan or FLUX model whose VAE is trained")
     parser.add_argument("--views", type=int, default=100)
     options = parser.parse_args()
-    toys = options.folder / "toys"
-    data = options.train or (toys if toys.exists() else write_toys(toys, TRAINING_SEEDS))
-    unseen = list(
-        map(read_picture, sorted(options.data.glob("*.jpg"))) if options.data else map(toy_panorama, UNSEEN_SEEDS)
-    )
+    folder, toys = options.folder, options.folder / "toys"
+    if not toys.exists():
+        write_toys(toys, TRAINING_SEEDS)
+    files = sorted(options.data.glob("*.jpg")) if options.data else []
+    unseen = list(map(read_picture, files) if files else map(toy_panorama, UNSEEN_SEEDS))
     if options.question == "seam":
-        seam(options.folder, options.vae or parser.error("seam needs --vae"), data, unseen)
+        seam(folder, options.vae or parser.error("seam needs --vae"), options.train or toys, unseen)
     else:
-        train(data, options.folder / "lift", read_recipe("lift-small"))
-        save_picture(options.folder / "placed.png", placing(options.folder / "lift", unseen, options.views))
+        train(toys, model := folder / "lift", read_recipe("lift-small"))
+        if options.train:
+            train(options.train, folder / "tuned", tuning(model))
+            model = folder / "tuned"
+        save_picture(folder / "placed.png", placing(model, unseen, options.views))

@@ -2,14 +2,19 @@
 
 import cv2
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
-from world360.engine.generators.patch.grid import blur_within, distance_to, ramp
+from world360.engine.generators.patch.grid import distance_to, ramp
 from world360.native.arrays import Floats, Image, Mask, Size
 from world360.native.remap import resize_erp
 
 _CELLS = (128, 64)
 _CELL_DEGREES = 360 / _CELLS[0]
-_BREADTH = 10.0  # degrees; anything finer is the exemplars' to decide
+_BREADTH = (15.0, 6.0)  # degrees across and down; anything finer is the exemplars' to decide
+_TINT = 0.5  # of the layout's hue. It is a mean over what might be there, and whole it would stain a clear sky
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_TRUST = 0.55  # in the layout against the fill, whose errors are unlike its own
+_MOST = 1.2  # change, in logits. More shows as a halo round the known part
 _EASING = 25.0  # degrees from the known part, over which the change sets in
 _MARGIN = 24.0  # levels beyond black and white, where the tone curve is pinned
 _RANGE = 255 + 2 * _MARGIN
@@ -19,7 +24,9 @@ def relit(filled: Image, known: Mask, layout: Image) -> Image:
     """Tones move along a curve that nearly keeps black and white, so lamps stay bright and shadows dark."""
     size, touched = filled.shape[1::-1], _shrunk(known.astype(np.float32), _CELLS) > 0
     wanted = _logits(resize_erp(layout, _CELLS)) - _logits(_shrunk(filled, _CELLS))
-    change = blur_within(wanted, ~touched, _BREADTH / _CELL_DEGREES)
+    brightness = (wanted @ _LUMA)[..., None]
+    change = _broad(brightness + _TINT * (wanted - brightness), ~touched)
+    change = _MOST * np.tanh(_TRUST * change / _MOST)
     change *= ramp(distance_to(touched) * _CELL_DEGREES, _CELL_DEGREES, _EASING)[..., None]
     shares = (filled + np.float32(_MARGIN)) / np.float32(_RANGE)
     raised = shares * resize_erp(np.exp(change), size)
@@ -32,6 +39,13 @@ def coarse(pixels: Image, known: Mask, size: Size) -> tuple[Floats, Floats]:
     shares = _shrunk(known.astype(np.float32), size)
     sums = _shrunk(cv2.copyTo(pixels, known.view(np.uint8)).astype(np.float32), size)
     return sums / np.maximum(shares, 1e-9)[..., None], shares
+
+
+def _broad(values: Floats, where: Mask) -> Floats:
+    weights = where.astype(np.float32)[..., None]
+    sigmas = [degrees / _CELL_DEGREES for degrees in _BREADTH]
+    sums = gaussian_filter(np.dstack([values * weights, weights]), sigmas, mode=("wrap", "nearest"), axes=(1, 0))
+    return sums[..., :-1] / np.maximum(sums[..., -1:], 1e-6)
 
 
 def _shrunk(image: np.ndarray, size: Size) -> np.ndarray:
