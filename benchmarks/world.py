@@ -91,11 +91,11 @@ def whole_world(scene, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="a folder of level panoramas (default: the demo scene)")
+    parser.add_argument("--data", type=Path, help="a folder of level panoramas to use beside the demo scene")
     parser.add_argument("--only", choices=("quality", "speed"))
     arguments = parser.parse_args()
     paths = sorted(arguments.data.glob("*.jpg")) if arguments.data else []
-    scenes = {path.stem: read_picture(path) for path in paths} or {"demo": panorama(4096)}
+    scenes = {"demo": panorama(4096)} | {path.stem: read_picture(path) for path in paths}
     with TemporaryDirectory() as folder:
         if arguments.only != "speed":
             quality(scenes, Path(folder))

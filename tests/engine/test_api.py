@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+import cv2
 import numpy as np
 import psutil
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from tests.scenes import film, pan, panorama, psnr
 from tests.stream.helpers import free_endpoint
 from world360 import engine, native
-from world360.engine.media import read_picture, save_picture
+from world360.engine.media import open_source, read_picture, save_picture
 from world360.errors import InputError, ModelError, OutputError
 
 QUICK = {"generator": "patch", "width": 256, "splats": False}
@@ -23,9 +24,10 @@ def small_pan(count, **options):
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("made")
-    frames, cameras = pan(panorama(), 40, (480, 270), 70, sweep=70, pitch=5, shake=0.4)
+    scene = cv2.GaussianBlur(panorama(), None, 0.6)  # as a lens would; the raw scene has pure colour in single pixels
+    frames, cameras = pan(scene, 40, (480, 270), 70, sweep=70, pitch=5, shake=0.4)
     world = engine.generate_world(film(folder / "clip.mp4", frames), folder / "out", generator="patch", width=1024)
-    return world, frames, cameras
+    return world, [frame.image for frame in open_source(folder / "clip.mp4").frames()], cameras
 
 
 def test_the_folder_holds_the_whole_world_and_nothing_else(made):

@@ -62,7 +62,9 @@ def stream_world(
 
     With `live`, frames never wait for the generator: they are laid over its latest fill.
     """
-    settings, report = Settings(**options | ({"publish": None} if process_index() else {})), Report()
+    settings, report = Settings(**options), Report()
+    if process_index():
+        settings = replace(settings, publish=None)
     opened = _open(source, settings, fps)
     if opened and opened.is_panorama:
         raise InputError(f"{opened.name}: is already a 360° panorama; `world360 serve` streams it as it is")

@@ -50,7 +50,7 @@ class Compositor:
     def __init__(self, exposure: Exposure | None = None) -> None:
         self._exposure = exposure or Exposure()
         self._layers: tuple[Recall, Image | None] | None = None
-        self._backdrop = self._exposed = self._canvas = np.empty(0, np.uint8)
+        self._backdrop = self._exposed = self._canvas = np.empty((0, 0, 3), np.uint8)
         self._drawn: Projection | None = None
 
     def draw(self, view: View, recall: Recall, fill: Image | None) -> Frame:

@@ -70,7 +70,7 @@ class Settings:
             value = getattr(self, name)
             if value is None and getattr(Settings, name) is None:
                 continue
-            if not isinstance(value, kind) or not low <= value <= high:
+            if not isinstance(value, kind) or not low <= float(value) <= high:
                 noun = "a whole number" if kind is Integral else "a number"
                 span = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
                 raise InputError(f"{name} must be {noun} {span}, not {value!r}")

@@ -26,7 +26,7 @@ class StillPicker:
         self._stills: list[Still] = []
 
     def add(self, frame: Frame) -> None:
-        coverage = np.count_nonzero(frame.observed[::4, ::4])
+        coverage = int(np.count_nonzero(frame.observed[::4, ::4]))
         contrast = float(frame.image[::16, ::16, 1].std())  # low while a video fades in
         if not self._stills or self._stills[-1].frame.shot != frame.shot:
             self.shot_starts.append(frame.index)

@@ -99,7 +99,9 @@ class Scheduler:
         before = self.state.tail[-1] if self.state.tail else None
         for after in self.generate(samples, [self.recall(sample.view) for sample in samples]):
             assert after.panorama is not None
-            transition = Transition(after.panorama if before is None else before.panorama, after.panorama)
+            transition = Transition(
+                after.panorama if before is None or before.panorama is None else before.panorama, after.panorama
+            )
             while waiting and waiting[0].time <= after.time + 1e-6:
                 view = waiting.popleft()
                 share = 1.0 if before is None else (view.time - before.time) / (after.time - before.time)

@@ -3,19 +3,21 @@
 import cv2
 import numpy as np
 
-from world360.native.arrays import Floats, Image
+from world360.native.arrays import Floats, Image, Mask
 from world360.native.parallel import inline, kernel, run_parallel
 
 _UNLIKE = 25.0  # levels; pixels that differ by more probably show different things, and say little about the light
 
 
-def spread(values: Floats, weights: Floats, wrap: bool = False) -> Floats:  # [H, W, C], [H, W] -> [H, W, C]
+def spread(
+    values: Floats | Image, weights: Floats | Mask, wrap: bool = False
+) -> Floats:  # [H, W, C], [H, W] -> [H, W, C]
     """Keep `values` where the weight is 1, and carry them smoothly into where it is 0.
 
     With `wrap` the picture is a panorama: its sides join, and each pole tends to one value.
     """
-    weights = weights.astype(np.float32)[..., None]
-    return _push_pull(np.concatenate([values * weights, weights], axis=2, dtype=np.float32), wrap)
+    shares = weights.astype(np.float32)[..., None]
+    return _push_pull(np.concatenate([values * shares, shares], axis=2, dtype=np.float32), wrap)
 
 
 def _push_pull(level: Floats, wrap: bool) -> Floats:  # [H, W, C + 1], premultiplied by the last channel

@@ -73,7 +73,7 @@ class _Pair:
         estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         estimator.setFinestScale(0)
         estimator.setVariationalRefinementIterations(2)
-        landing = estimator.calc(grey, moved, None) + np.dstack(np.indices(grey.shape, np.float32)[::-1])
+        landing = estimator.calc(grey, moved, None) + np.indices(grey.shape, np.float32)[::-1].transpose(1, 2, 0)
 
         x, y, z, _ = self.locate(guess)
         found_x, found_y, found_grey, found_in_view = (

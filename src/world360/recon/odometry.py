@@ -96,15 +96,25 @@ def _track(views: Sequence[View], focal: float) -> Scene:
         origins.append(fresh - centre)
     for index, view in enumerate(views):
         if view.is_leap and view.matches is not None:
-            ids = np.array([named.pop((view.parent, *pixel), -1) for pixel in view.matches.first.tolist()])
+            ids = np.array([named.pop((view.parent, x, y), -1) for x, y in view.matches.first.tolist()])
             origins.append(view.matches.first[ids < 0])
             ids[ids < 0] = len(hosts) + np.arange(len(origins[-1]))
             hosts += [view.parent] * len(origins[-1])
             sights.append((np.full(len(ids), index), ids, view.matches.second))
             named.update({(index, x, y): i for (x, y), i in zip(view.matches.second.tolist(), ids, strict=True)})
-    poses = np.tile(np.eye(3), (len(views), 1, 1)), np.zeros((len(views), 3))
-    points = np.array(hosts, int), np.concatenate(origins), np.ones(len(hosts))
-    return Scene(focal, *poses, *points, *(np.concatenate(part) for part in zip(*sights, strict=True)))
+    rotations, positions = np.tile(np.eye(3), (len(views), 1, 1)), np.zeros((len(views), 3))
+    seen_by, seen, pixels = (np.concatenate(part) for part in zip(*sights, strict=True))
+    return Scene(
+        focal,
+        rotations,
+        positions,
+        np.array(hosts, int),
+        np.concatenate(origins),
+        np.ones(len(hosts)),
+        seen_by,
+        seen,
+        pixels,
+    )
 
 
 def _carry_patches(patches: Patches, before: Image, view: View, centre: Floats) -> Patches:

@@ -29,7 +29,7 @@ class Scene:
     points: Ints  # [M] of which point,
     pixels: Floats  # [M, 2] and where
 
-    def keeping(self, sights: Mask) -> "Scene":
+    def keeping(self, sights: Mask | Ints) -> "Scene":
         return replace(self, views=self.views[sights], points=self.points[sights], pixels=self.pixels[sights])
 
     @property
@@ -145,4 +145,4 @@ def _normal_equations(scene: Scene, noise: float) -> tuple[Floats, Floats, Float
         normal[columns[:, None], columns] += rows.T @ rows
         coupling[scene.points[start:stop, None], columns] += crossed[start:stop]
     grip = np.bincount(scene.points, np.square(by_nearness).sum(axis=1), len(scene.hosts))
-    return normal[:-1, :-1], normal[:-1, -1], coupling[:, :-1], grip, coupling[:, -1]
+    return normal[:-1, :-1], normal[:-1, -1], coupling[:, :-1], np.asarray(grip, float), coupling[:, -1]

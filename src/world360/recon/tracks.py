@@ -28,7 +28,7 @@ def flow(source: Image, target: Image, points: Floats, guess: Floats, levels: in
 
 
 def inside(points: Floats, picture: Image, margin: Floats | float) -> Mask:
-    return ((points >= margin) & (points <= np.subtract(picture.shape[1::-1], margin))).all(axis=-1)
+    return np.asarray(((points >= margin) & (points <= np.subtract(picture.shape[1::-1], margin))).all(axis=-1))
 
 
 def follow(

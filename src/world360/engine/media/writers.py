@@ -1,7 +1,9 @@
 """Writing colour video."""
 
+import math
 from typing import ClassVar
 
+import av
 import numpy as np
 
 from world360.engine.media.mp4 import Mp4Writer
@@ -40,6 +42,12 @@ class PanoramaWriter(VideoWriter):
     """An equirectangular video, tagged so that players show it as a sphere."""
 
     _SPHERICAL = True
+
+    def _add_track(self) -> av.VideoStream:
+        """A narrow panorama is much enlarged when seen from inside, and its noise would jump at each key frame."""
+        track = super()._add_track()
+        track.codec_context.options["crf"] = f"{18 - 3 * max(math.log2(2048 / self.size[0]), 0):.1f}"
+        return track
 
 
 def _even(start: int, stop: int, limit: int) -> range:

@@ -45,7 +45,8 @@ class Keyframe:
 
 def seen_nearness(position: Floats, keyframes: Iterable[Keyframe], size: Size) -> tuple[Floats, list[Keyframe]]:
     """What the keyframes, nearest first, show of the geometry round a position; and those that add to it."""
-    nearness, useful = np.full(size[::-1], np.nan, np.float32), []
+    nearness = np.full(size[::-1], np.nan, np.float32)
+    useful: list[Keyframe] = []
     for keyframe in keyframes:
         rays = keyframe.camera.resized(keyframe.nearness.shape[::-1]).rays()
         offset = position - keyframe.camera.position

@@ -165,8 +165,8 @@ class WalkMemory:
         """The far end of the straight stretch that starts here. What is beside and behind it has been seen."""
         ahead = range(index, min(index + _NEIGHBOURS, len(self._sites)))
         far = _ECHO_REACH * self._spacings[index]
-        ahead = takewhile(lambda other: np.linalg.norm(self._sites[other] - self._sites[index]) < far, ahead)
-        straight = takewhile(lambda other: self._heading(other) @ self._heading(index) > 0.94, ahead)
+        near = takewhile(lambda other: np.linalg.norm(self._sites[other] - self._sites[index]) < far, ahead)
+        straight = takewhile(lambda other: self._heading(other) @ self._heading(index) > 0.94, near)
         return self._sites[max(straight)]
 
     def _echo(self, index: int, picture: Image, nearness: Floats, inset: Floats) -> Floats:

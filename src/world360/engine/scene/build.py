@@ -109,7 +109,7 @@ def _fit_still(viewpoint: Viewpoint, settings: Settings, report: Report, progres
     plan, stepper = Plan(round(_still_rounds(image) * _EFFORT[settings.preset]), budget - len(shell)), NumbaStepper()
     rounds = train(seed_splats([surface], plan.budget), [surface.viewpoint], plan, stepper, seed=settings.seed)
     splats = _run(rounds, plan, shell, progress, lambda splats: None)
-    return _reported(splats, "fitted to one viewpoint", stepper, report)
+    return _reported(splats, False, "fitted to one viewpoint", stepper, report)
 
 
 def _still_rounds(panorama: Image) -> float:
@@ -138,7 +138,7 @@ def _train_walk(
     plan = _walk_plan(stepper.name == "gsplat", effort, wanted, len(viewpoints))
     plan = replace(plan, budget=(settings.max_splats or plan.budget) - len(shell))
     splats = _run(train(seeds, viewpoints, plan, stepper, surfaces, settings.seed), plan, shell, progress, publish)
-    return _reported(splats, f"trained on {len(viewpoints)} viewpoints", stepper, report)
+    return _reported(splats, True, f"trained on {len(viewpoints)} viewpoints", stepper, report)
 
 
 def _run(
@@ -164,6 +164,8 @@ def _walk_plan(on_gsplat: bool, effort: float, seeds: int, viewpoints: int) -> P
     return replace(plan, budget=6 * seeds, repeats=6 * repeats, degree=3, coarse_share=0.2) if on_gsplat else plan
 
 
-def _reported(splats: Splats, how: str, stepper: Stepper, report: Report) -> Splats:
-    report.findings["splats"] = Finding(stepper.name, True, f"{len(splats):,}, {how} by {_RASTERISERS[stepper.name]}")
+def _reported(splats: Splats, is_measured: bool, how: str, stepper: Stepper, report: Report) -> Splats:
+    report.findings["splats"] = Finding(
+        stepper.name, is_measured, f"{len(splats):,}, {how} by {_RASTERISERS[stepper.name]}"
+    )
     return splats

@@ -52,7 +52,8 @@ class Stroll:
         nearest = np.abs(along - np.linspace(0, along[-1], _MOST_PANORAMAS)[:, None]).argmin(axis=1)
         for index in np.unique(nearest).tolist():
             kept = self._shelf[index]
-            camera = Camera(*kept["image"].shape[1::-1], position=self._positions[index])
+            height, width = kept["image"].shape[:2]
+            camera = Camera(width, height, position=self._positions[index])
             with np.errstate(divide="ignore"):
                 viewpoints.append(Viewpoint(camera, kept["image"], 1 / kept["nearness"], kept["weight"]))
         add_colmap(folder, viewpoints, report)
