@@ -27,7 +27,7 @@ def bytes_to_fetch(repository: str, patterns: tuple[str, ...], revision: str | N
     try:
         with utils.disable_progress_bars():
             files = snapshot_download(repository, **_selection(patterns, revision), dry_run=True)
-    except (OSError, errors.DryRunError, errors.HFValidationError):
+    except (OSError, utils.httpx.HTTPError, errors.DryRunError, errors.HFValidationError):
         return None
     return sum(file.file_size for file in files if file.will_download)
 
@@ -57,7 +57,7 @@ def fetch(repository: str, patterns: tuple[str, ...], revision: str | None = Non
     try:
         with nullcontext() if large else utils.disable_progress_bars():
             folder = snapshot_download(repository, **_selection(patterns, revision), local_files_only=size is None)
-    except (OSError, errors.HFValidationError) as error:
+    except (OSError, utils.httpx.HTTPError, errors.HFValidationError) as error:
         raise ModelError(
             f"{repository} is not a folder here, and the Hugging Face hub did not supply it; "
             "check the name and the connection, or download it elsewhere and name its folder"
