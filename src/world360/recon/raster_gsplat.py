@@ -26,8 +26,9 @@ def gsplat_obstacle() -> str | None:
     logger.info("Loading gsplat, which compiles for a few minutes the first time")
     try:
         from gsplat.cuda._backend import _C  # None where there is no compiler; gsplat has no public way to ask
-    except (ImportError, OSError, RuntimeError) as error:
-        return f"it did not compile ({str(error).strip().splitlines()[0][:120]})"
+    except Exception as error:  # such as CalledProcessError without MSVC, or ValueError for an unknown GPU
+        cause = str(error).strip().partition("\n")[0]
+        return f"it did not compile ({cause[:120]})"
     return None if _C else "it needs the CUDA compiler, nvcc"
 
 
