@@ -94,7 +94,7 @@ class TrainedModel:
 
         A scale of 1 for the picture, or no prompt, saves a pass.
         """
-        on_picture, on_text = self.card.image_guidance, self.card.guidance
+        on_picture, on_text = self.card.image_guidance, 1.0 if self.card.guidance is None else self.card.guidance
         with_picture = condition(torch.tensor([True]), no_text)
         picture = self.denoiser(with_picture)
         both = None if text is no_text else self.denoiser(replace(with_picture, text=text))
