@@ -20,6 +20,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 TORCH = "torch==2.13.0"
+PARALLEL = ["-n", "2", "--dist", "loadfile"]  # later arguments win, so -n 0 undoes it
 
 
 def environment() -> Path:
@@ -99,7 +100,7 @@ def main(arguments: list) -> int:
     testing = arguments[:1] == ["test"]
     install(dev=testing)
     if testing:
-        return subprocess.run([interpreter(), "-m", "pytest", *arguments[1:]], cwd=ROOT).returncode
+        return subprocess.run([interpreter(), "-m", "pytest", *PARALLEL, *arguments[1:]], cwd=ROOT).returncode
     return make_world(arguments)
 
 

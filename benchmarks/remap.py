@@ -6,6 +6,7 @@ python -m benchmarks.remap [--widths 512 2048 8192] [--baseline-only] [--data FO
 import argparse
 import math
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -78,7 +79,12 @@ def moving(erp: np.ndarray, camera: native.Camera, peers: bool) -> Contenders:
     return contenders
 
 
-def print_races(widths: list[int], peers: bool) -> None:
+def repeat(call: Callable[[], object], count: int) -> None:
+    for _ in range(count):
+        call()
+
+
+def print_races(widths: list[int], peers: bool, frames: int) -> None:
     rows = []
     for width in widths:
         erp = native.resize_erp(panorama(2048), (width, width // 2))
@@ -87,7 +93,8 @@ def print_races(widths: list[int], peers: bool) -> None:
             (f"{view.width}×{view.height} view of", view),
             ("Rotate", native.Camera(width, width // 2)),
         ):
-            seconds = race(moving(erp, camera, peers), rounds=3 if peers and width > 2048 else 9)
+            runs = {who: partial(repeat, call, frames) for who, call in moving(erp, camera, peers).items()}
+            seconds = {who: total / frames for who, total in race(runs, rounds=3 if frames > 1 else 9).items()}
             cells = [
                 f"{seconds[p] * 1e3:.1f} ({seconds[p] / seconds[OURS]:.1f}×)" if p in seconds else "–" for p in PEERS
             ]
@@ -137,9 +144,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--widths", type=int, nargs="*", default=[512, 2048, 4096, 8192])
     parser.add_argument("--baseline-only", action="store_true")
+    parser.add_argument("--frames", type=int, default=10, help="calls in a row, as in a video; 1 for lone calls")
     parser.add_argument("--data", type=Path, help="a folder of MP4 clips for the round trip")
     arguments = parser.parse_args()
-    print_races(arguments.widths, not arguments.baseline_only)
+    print_races(arguments.widths, not arguments.baseline_only, arguments.frames)
     print_other_calls()
     print_round_trips(sorted(arguments.data.glob("*.mp4")) if arguments.data else [])
 

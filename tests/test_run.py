@@ -61,8 +61,8 @@ def test_only_the_dev_extra_or_a_changed_project_installs_again(machine, tmp_pat
     run.main(["--prompt", "a lake"])
     assert machine.calls == [
         f"pip install -e {tmp_path}[dev]",
-        "pytest -x",
-        "pytest",
+        "pytest -n 2 --dist loadfile -x",
+        "pytest -n 2 --dist loadfile",
         f"world360 generate -o {tmp_path / 'worlds/a b'} a b.mov",
         f"pip install -e {tmp_path}",
         f"world360 generate -o {tmp_path / 'worlds/prompt'} --prompt a lake",

@@ -19,3 +19,8 @@ class ModelError(World360Error):
 
 class StreamError(World360Error):
     """An endpoint that cannot be used."""
+
+
+def first_line(error: BaseException) -> str:
+    """What another library's error says, short enough for one of ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

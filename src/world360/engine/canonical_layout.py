@@ -29,7 +29,9 @@ def as_sphere(source: Source, layout: Stereo | None = None) -> Source:
         is_said = layout is not None or is_two_to_one(*source.size)
         source = _Sphere(source, "mono" if is_said or source.stereo != "mono" else _likely_layout(source))
         if not is_said and not sphere_layout(source.size, islice(source.frames(), _OPENING)):
-            raise InputError(f"{name}: does not look like a 360° panorama; if it is one, give --layout")
+            raise InputError(
+                f"{name}: does not look like a 360° panorama; if it is one, `world360 canonicalize --layout` reads it"
+            )
     if source.size[0] < _NARROWEST:
         raise InputError(f"{name}: is too small; a panorama must be {_NARROWEST} pixels wide or more")
     return source

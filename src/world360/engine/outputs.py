@@ -1,6 +1,5 @@
 """Writing a world's files, and publishing them as they are made."""
 
-import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
@@ -18,15 +17,15 @@ from world360.engine.publishing import published, publishing
 from world360.engine.record import Pose, Record
 from world360.engine.reels import Reels
 from world360.engine.scene.build import write_scene
+from world360.engine.scene.survey import warn
 from world360.engine.settings import Settings
 from world360.engine.stills import MOST_SHOTS, StillPicker
 from world360.engine.world import World
+from world360.errors import first_line
 from world360.native.arrays import Image
 from world360.native.splats import Splats
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Progress, Report
-
-logger = logging.getLogger(__name__)
 
 Output = str | os.PathLike[str] | None
 # From a shot's best frame, folder and report to what its 3D world is built from.
@@ -132,9 +131,7 @@ class WorldWriter:
         except OSError:  # a full disk: the run can be carried on
             raise
         except Exception as error:  # torch, OpenCV and the rest share no base class, and none may cost the panorama
-            cause = str(error).strip().partition("\n")[0] or type(error).__name__
-            report.note(f"No 3D world was made: {cause}")
-            logger.warning("%s", report.notes[-1])
+            warn(report, f"No 3D world was made: {first_line(error)}")
             for path in (*folder.glob("splats.*"), *folder.glob("mesh.*")):
                 path.unlink()
             return None

@@ -11,7 +11,7 @@ import numpy as np
 
 from world360.engine.folder import RECORD, WORLD_FILES
 from world360.engine.frames import Frame
-from world360.engine.media import open_source, read_picture
+from world360.engine.media import SourceFrame, open_source, read_picture
 from world360.engine.record import Record
 from world360.errors import InputError
 from world360.native.arrays import Image
@@ -81,8 +81,7 @@ class World:
         first = bisect_left(self.times, start - _SLACK)
         if first == len(self.times):
             return
-        seek = (self.times[first - 1] + self.times[first]) / 2 if first else 0.0
-        panoramas, masks = (open_source(path, start=seek).frames() for path in (self.panorama_path, self.observed_path))
+        panoramas, masks = self._read(self.panorama_path, first), self._read(self.observed_path, first)
         observed = np.zeros(0, bool)
         for index, panorama, mask in zip(range(first, len(self.times)), panoramas, masks, strict=False):
             latest = mask.grey(self.size) > 127
@@ -95,4 +94,7 @@ class World:
         """The frame that shows at this time."""
         if not 0 <= seconds <= self.times[-1] + 1 / self.fps:
             raise InputError(f"{self.folder}: has no frame at {seconds} s; it runs from 0 to {self.times[-1]:.2f} s")
-        return next(self.frames(self.times[bisect_right(self.times, seconds + _SLACK) - 1])).image
+        return next(self._read(self.panorama_path, bisect_right(self.times, seconds + _SLACK) - 1)).image
+
+    def _read(self, path: Path, first: int) -> Iterator[SourceFrame]:
+        return open_source(path, start=(self.times[first - 1] + self.times[first]) / 2 if first else 0.0).frames()

@@ -14,12 +14,12 @@ _STREET_FIT = 0.2  # the median miss of the landmarks, as a share
 _OUTDOORS = 15.0  # metres: landmarks further than this mean that a blank, bright top is sky
 
 
-def between_landmarks(camera: Camera, landmarks: Floats, heading: Floats) -> Floats:
-    """1 / z: a street where the landmarks lie along one, and otherwise smooth between them."""
+def between_landmarks(camera: Camera, landmarks: Floats, heading: Floats | None = None) -> Floats:
+    """1 / z, smooth between the landmarks; or, given a `heading`, a street along it if they fit one."""
     offsets, pixels = _in_view(camera, landmarks)
     inverse_z = 1 / (offsets @ camera.rotation[:, 2])
     x, y = pixels.astype(int).T
-    street = _street(camera, offsets, x, heading)
+    street = None if heading is None else _street(camera, offsets, x, heading)
     if street is not None and np.median(np.abs(street[y, x] / inverse_z - 1)) < _STREET_FIT:
         return street
     sums, counts = np.zeros((2, -(-camera.height // _CELL), -(-camera.width // _CELL)), np.float32)

@@ -99,9 +99,11 @@ class _Pair:
 def measure_depth(picture: Picture, others: Sequence[Picture], landmarks: Floats) -> tuple[Floats, Mask]:
     """Distance along each ray (inf for sky), and what moves. `landmarks` [N, 3] are world points in the picture."""
     steps = [other.camera.position - picture.camera.position for other in others]
-    inverse_z = prior = between_landmarks(picture.camera, landmarks, steps[0] if steps else np.zeros(3))
+    inverse_z = prior = between_landmarks(picture.camera, landmarks)
     typical = float(np.median(prior)) + 1e-6
     close = [other for other, step in zip(others, steps, strict=True) if np.linalg.norm(step) * typical < _CLOSE]
+    if others and not close:
+        inverse_z = prior = between_landmarks(picture.camera, landmarks, heading=steps[0])
     pairs = [_Pair(picture, other) for other in close]
     for _ in range(2 if pairs else 0):
         values, weights = np.array([pair.measure(inverse_z) for pair in pairs]).swapaxes(0, 1)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from world360.errors import first_line
 from world360.native.camera import Camera
 from world360.native.raster_projection import DILATION, NEAR
 from world360.recon.raster_torch import split_table
@@ -27,7 +28,7 @@ def gsplat_obstacle() -> str | None:
     try:
         from gsplat.cuda._backend import _C  # None where there is no compiler; gsplat has no public way to ask
     except Exception as error:  # such as CalledProcessError without MSVC, or ValueError for an unknown GPU
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         return f"it did not compile ({cause[:120]})"
     return None if _C else "it needs the CUDA compiler, nvcc"
 

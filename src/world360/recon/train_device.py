@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from world360.errors import first_line
 from world360.native.splats import Splats
 from world360.recon.train import Plan, Stepper, train
 from world360.recon.train_numba import NumbaStepper
@@ -46,7 +47,7 @@ def fastest(steppers: Sequence[Stepper], seeds: Splats, viewpoint: Viewpoint) ->
         try:
             first, second = (time.perf_counter() for _ in train(seeds, [viewpoint], Plan(2, len(seeds)), stepper))
         except RuntimeError as error:
-            logger.info("The %s rasteriser cannot train here: %s", stepper.name, str(error).partition("\n")[0])
+            logger.info("The %s rasteriser cannot train here: %s", stepper.name, first_line(error))
             return np.inf
         return second - first
 

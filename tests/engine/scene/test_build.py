@@ -98,3 +98,16 @@ def test_one_viewpoint_needs_no_torch(tmp_path):
     code += "; view = Viewpoint(n.Camera(64, 32), np.zeros((32, 64, 3), 'u1'))"
     code += "; write_scene(pathlib.Path(), [view], Settings(), Report(), print); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path, capture_output=True)
+
+
+def test_a_gpu_that_fails_hands_over_to_the_cpu(tmp_path, monkeypatch):
+    class Failing:
+        name = "torch"
+
+        def __getattr__(self, _):
+            raise RuntimeError("CUDA out of memory")
+
+    monkeypatch.setattr(build, "choose_stepper", lambda *_: Failing())
+    viewpoints = [Viewpoint(camera, *make_room(2).render(camera)) for camera in walk(0, 3, (64, 32), length=0.4)]
+    _, _, report = built(tmp_path, viewpoints, preset="draft")
+    assert report.findings["splats"].source == "numba" and "CUDA out of memory" in report.notes[0]

@@ -8,7 +8,7 @@ from diffusers.models.attention_dispatch import AttentionBackendName, attention_
 from torch import Tensor
 
 from world360.engine.diffusion.device import Device
-from world360.errors import ModelError
+from world360.errors import ModelError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def choose_back_end(wanted: str | None, device: Device, heads: int, head_size: i
             raise
         except Exception as error:  # each library has its own way to say that it is absent or unfit
             if wanted:
-                cause = str(error).strip().partition("\n")[0]
+                cause = first_line(error)
                 raise ModelError(f"attention {wanted} does not run here; leave --attention out. {cause}") from error
     log.debug("Seconds for attention: %s", seconds)
     return min(seconds, key=seconds.__getitem__, default="native")

@@ -8,7 +8,7 @@ from world360.errors import ModelError
 
 GIB = 2**30
 _LEAST_GPU_MEMORY = 11 * GIB  # a 12 GiB card reports a little less than its name
-_LEAST_RAM = 24 * GIB  # the text encoder passes through it
+_LEAST_RAM = 24 * GIB  # the text encoder passes through it; a machine also reports a little less than it has
 
 
 def gpu_obstacle() -> str | None:
@@ -25,7 +25,7 @@ def gpu_obstacle() -> str | None:
         return f"the {gpu.name} has {gpu.total_memory / GIB:.0f} GiB of memory, and Wan needs 12"
     if not torch.cuda.is_bf16_supported(including_emulation=False):
         return f"the {gpu.name} has no bfloat16 arithmetic"
-    if (ram := psutil.virtual_memory().total) < _LEAST_RAM:
+    if (ram := psutil.virtual_memory().total) < 0.92 * _LEAST_RAM:
         return f"this machine has {ram / GIB:.0f} GiB of RAM, and Wan needs {_LEAST_RAM // GIB}"
     return None
 

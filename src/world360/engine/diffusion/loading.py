@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from world360.errors import ModelError
+from world360.errors import ModelError, first_line
 
 _BAD_FILE = (OSError, ValueError, KeyError, AttributeError, EOFError, RuntimeError, SafetensorError)
 _VOCABULARIES = ("tokenizer.json", "spiece.model", "tokenizer.model")
@@ -103,5 +103,5 @@ def _reading(path: Path) -> Iterator[None]:
     except _BAD_FILE as error:
         if "DefaultCPUAllocator" in str(error):
             raise MemoryError from error
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        cause = first_line(error).rstrip(".")
         raise ModelError(f"{path} cannot be loaded ({cause}); download it again") from error

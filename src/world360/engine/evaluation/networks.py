@@ -12,7 +12,7 @@ from torch import Tensor
 
 from world360.engine.diffusion.device import choose_device
 from world360.engine.diffusion.hub import fetch
-from world360.errors import ModelError
+from world360.errors import ModelError, first_line
 from world360.native.arrays import Image
 from world360.native.resize import resize
 
@@ -35,7 +35,7 @@ class _Network:
         try:
             return kind.from_pretrained(self._folder, **options)
         except (OSError, ValueError, ImportError) as error:
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
             raise ModelError(f"{self.name} cannot be loaded as a transformers image model: {cause}") from error
 
     def _pixels(self, pictures: Sequence[Image]) -> Tensor:

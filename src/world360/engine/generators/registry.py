@@ -11,6 +11,7 @@ from world360.report import Finding, Report
 
 logger = logging.getLogger(__name__)
 
+_NEED_INPUT = ("patch", "mini")
 _MODEL_SETTINGS = ("prompt", "steps", "guidance", "image_guidance", "attention")
 
 
@@ -19,8 +20,10 @@ def load_generator(settings: Settings, report: Report, *, has_input: bool) -> Ge
     choice, reason = settings.generator, "as asked"
     if choice == "auto":
         choice, reason = _choose(settings)
+    if not has_input and choice in _NEED_INPUT:
+        raise ModelError(f"a prompt alone needs a GPU or --model; {choice}, chosen {reason}, needs a video or photo")
     if choice == "patch":
-        _check_patch(settings, report, has_input, reason)
+        _check_patch(settings, report)
     name = choice if isinstance(choice, str) else choice.name
     logger.info("Generator: %s, %s", name, reason)
     report.findings["surroundings"] = Finding(name, False, f"invented by {name}, {reason}")
@@ -36,9 +39,7 @@ def _choose(settings: Settings) -> tuple[str, str]:
     return ("patch", f"as wan cannot run here: {obstacle}") if obstacle else ("wan", "as this GPU can run it")
 
 
-def _check_patch(settings: Settings, report: Report, has_input: bool, reason: str) -> None:
-    if not has_input:
-        raise ModelError(f"a prompt alone needs a GPU or --model; patch, chosen {reason}, needs a video or photo")
+def _check_patch(settings: Settings, report: Report) -> None:
     if settings.model:
         raise ModelError(f"{settings.model}: the patch generator takes no model")
     unused = [name for name in _MODEL_SETTINGS if getattr(settings, name) != getattr(Settings, name)]

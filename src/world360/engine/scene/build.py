@@ -11,9 +11,9 @@ import cv2
 import numpy as np
 
 from world360.engine.scene.prior import layout_depth
-from world360.engine.scene.survey import CAMERA_HEIGHT, scale_finding
+from world360.engine.scene.survey import CAMERA_HEIGHT, scale_finding, warn
 from world360.engine.settings import Settings
-from world360.errors import InputError
+from world360.errors import InputError, first_line
 from world360.native.arrays import Image
 from world360.native.remap import resize_erp
 from world360.native.splats import Splats
@@ -133,12 +133,21 @@ def _train_walk(
     wanted = min(max(wanted, 5000), (settings.max_splats or 10**9) // 2)
     shell, seeds = backdrop(middle, 2 * wanted, at_sky=True), seed_splats(surfaces, wanted)
     publish(Splats.concatenate([shell, seeds]))
-    stepper = choose_stepper(seeds, middle.viewpoint)
     effort = _EFFORT[settings.preset] * max(1, len(viewpoints) / VIEWPOINTS_PER_ROUND)
-    plan = _walk_plan(stepper.name == "gsplat", effort, wanted, len(viewpoints))
-    plan = replace(plan, budget=(settings.max_splats or plan.budget) - len(shell))
-    splats = _run(train(seeds, viewpoints, plan, stepper, surfaces, settings.seed), plan, shell, progress, publish)
-    return _reported(splats, True, f"trained on {len(viewpoints)} viewpoints", stepper, report)
+
+    def trained_by(stepper: Stepper) -> Splats:
+        plan = _walk_plan(stepper.name == "gsplat", effort, wanted, len(viewpoints))
+        plan = replace(plan, budget=(settings.max_splats or plan.budget) - len(shell))
+        splats = _run(train(seeds, viewpoints, plan, stepper, surfaces, settings.seed), plan, shell, progress, publish)
+        return _reported(splats, True, f"trained on {len(viewpoints)} viewpoints", stepper, report)
+
+    stepper = choose_stepper(seeds, middle.viewpoint)
+    if not isinstance(stepper, NumbaStepper):
+        try:
+            return trained_by(stepper)
+        except RuntimeError as error:  # as when the card runs out of memory
+            warn(report, f"Splats were trained on the CPU, as the GPU failed: {first_line(error)}")
+    return trained_by(NumbaStepper())
 
 
 def _run(

@@ -11,6 +11,7 @@ import numpy as np
 from world360.engine.frames import Frame
 from world360.engine.scene.prior import layout_depth
 from world360.engine.settings import Settings
+from world360.errors import first_line
 from world360.native.arrays import Floats, Image, Mask
 from world360.native.camera import Camera
 from world360.recon import mono
@@ -84,6 +85,6 @@ def _model_depth(panorama: Image, report: Report, download: bool) -> Floats | No
             folder = mono.download_model()
         return mono.fused_depth(panorama, mono.load_predictor(folder))
     except Exception as error:  # the hub, safetensors and torch share no base class, and the prior always works
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        cause = first_line(error)
         warn(report, f"The depth model {mono.MODEL} could not be {'used' if folder else 'downloaded'}: {cause}")
         return None

@@ -6,7 +6,7 @@ from typing import Any
 
 import PIL.Image
 
-from world360.errors import InputError, ModelError
+from world360.errors import InputError, ModelError, first_line
 from world360.native.arrays import Image
 from world360.native.remap import resize_erp
 
@@ -51,7 +51,7 @@ def _load(captioner: str) -> Any:
     try:
         return transformers.pipeline("image-text-to-text", captioner, device=device.where, dtype=device.dtype)
     except (OSError, ValueError, ImportError) as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise ModelError(
             f"the captioner {captioner} cannot be loaded as an image-text-to-text model: {cause}"
         ) from error
