@@ -230,3 +230,13 @@ def test_a_retouched_skybox_is_never_overwritten(tmp_path):
     engine.generate_world(small_pan(2)[0], tmp_path, **QUICK)
     with pytest.raises(OutputError, match="would replace this input"):
         engine.generate_world(small_pan(2)[0], tmp_path, surroundings=tmp_path / "skybox.png", overwrite=True, **QUICK)
+
+
+def test_what_moves_is_not_copied_round_the_sphere():
+    (picture,), _ = small_pan(1)
+    frames = [picture.copy() for _ in range(12)]
+    for index, frame in enumerate(frames):
+        frame[70:110, 10 + 18 * index : 26 + 18 * index] = (255, 0, 255)
+    skybox = engine.generate_world(frames, fov=70, fps=2, **QUICK | {"width": 512}).skybox.astype(int)
+    columns = np.flatnonzero((skybox[..., 0] + skybox[..., 2] - 2 * skybox[..., 1] > 350).any(axis=0))
+    assert 0 < np.ptp(columns) < 12  # only where it is in the live picture

@@ -141,7 +141,9 @@ class Scheduler:
     def generate(self, samples: Sequence[Sample], recalls: Sequence[Recall]) -> Iterator[Sample]:
         """Run one window, and yield its new frames. The memory is not touched, so any thread may do this."""
         overlap = self.state.tail[: self.generator.overlap]
-        window = _window(self.state.index, overlap, samples, [recalls[0]] * len(overlap) + list(recalls))
+        window = _window(
+            self.state.index, overlap, samples, [recalls[0]] * len(overlap) + list(recalls), not self.generator.fps
+        )
         panoramas = islice(self.generator.generate(window), len(overlap), None)
         for sample, panorama in zip(samples, panoramas, strict=True):
             self.state.tail = (*self.state.tail, replace(sample, panorama=panorama))[-max(self.generator.overlap, 1) :]
@@ -154,11 +156,13 @@ class Scheduler:
         self.memory.imagine(enlarged(result.panorama, self.memory.size), result.view.camera.position)
 
 
-def _window(index: int, overlap: Sequence[Sample], samples: Sequence[Sample], recalls: Sequence[Recall]) -> Window:
+def _window(
+    index: int, overlap: Sequence[Sample], samples: Sequence[Sample], recalls: Sequence[Recall], is_still: bool
+) -> Window:
     samples = [*overlap, *samples]
     pixels, labels = np.stack([r.colour for r in recalls]), np.stack([r.label for r in recalls])
     for sample, picture, label in zip(samples, pixels, labels, strict=True):
-        _add_live(sample.view, picture, label)
+        _add_live(sample.view, picture, label, is_still)
         if sample.panorama is not None:
             picture[:], label[:] = sample.panorama, np.maximum(label, np.uint8(Label.INVENTED))
     cameras = [sample.view.camera for sample in samples if sample.view.image is not None]
@@ -166,14 +170,19 @@ def _window(index: int, overlap: Sequence[Sample], samples: Sequence[Sample], re
     return Window(index, pixels, labels, len(overlap), cameras, sources)
 
 
-def _add_live(view: View, pixels: Image, labels: np.ndarray) -> None:
-    """Paste the live picture, at the memory's exposure, which is the one that fills are made at."""
+def _add_live(view: View, pixels: Image, labels: np.ndarray, is_still: bool) -> None:
+    """Paste the live picture, at the memory's exposure, which is the one that fills are made at.
+
+    A still fill outlasts whatever moves, so it keeps the memory's pixels, from which that has been removed.
+    """
     if view.image is None:
         return
     live = Projection.of(view.image, view.camera, labels.shape[::-1])
     block, block_labels, inside = live.take(pixels), live.take(labels), live.inset > 0
     grid = sparse_grid(inside.shape)
     gain = gain_between(live.colour[grid], block[grid], (inside & (block_labels == Label.REMEMBERED))[grid])
+    if is_still:
+        inside &= block_labels != Label.REMEMBERED
     cv2.copyTo(live.colour if gain is None else with_gain(live.colour, gain), inside.view(np.uint8), block)
     block_labels[inside] = Label.LIVE
     live.put(pixels, block)

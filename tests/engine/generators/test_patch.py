@@ -198,3 +198,14 @@ def test_pieces_put_their_centre_where_asked_and_are_never_flipped(longitude, de
         assert np.allclose(centre / np.linalg.norm(centre), ray(*pose[:2]))
         assert np.linalg.det(piece) > 0
     assert np.allclose(standing[[0, 2], 1], 0)  # verticals stay vertical
+
+
+def test_a_wall_behind_a_lawn_does_not_become_the_sky():
+    random = np.random.default_rng(0)
+    pixels = np.repeat(np.uint8([[170, 110, 80], [70, 120, 40]]), 64, axis=0)[:, None] + random.integers(
+        0, 20, (128, 256, 1), np.uint8
+    )
+    known = np.zeros((128, 256), bool)
+    known[48:80, 104:152] = True
+    red, _, blue = fill_panorama(pixels, known, 0)[:24].mean(axis=(0, 1))
+    assert blue > red + 20

@@ -73,6 +73,8 @@ def _find(scene: Scene, side: int, wall_threshold: float) -> Backdrop:
             return _describe(scene, side, Kind.CANOPY, foreign, seen & (foreign < 0.5))
         if sky.any() and (leaves[edge].mean() > 0.3 or materials.is_open_air(scene, sky, sky[edge].mean(), wall)):
             return _describe(scene, side, Kind.SKY, (~sky).astype(np.float32), sky)
+        if materials.stands_on_grass(scene):  # whatever fills the top of the picture, a lawn has no ceiling
+            return _describe(scene, side, Kind.UNSEEN, nothing, scene.seen)
     if reach < (LEAST_REACH if side == DOWN else 2 * LEAST_REACH):  # a ceiling begins further off than a floor
         return _describe(scene, side, unseen, nothing, scene.seen)
     foreign = materials.find_material(scene, side, seen, heights, wall)

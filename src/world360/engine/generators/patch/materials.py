@@ -12,8 +12,17 @@ _NIGHT = float(to_tones(np.array(10)))  # all things this dark look alike
 
 def is_outdoors(scene: Scene) -> bool:
     """Going by vegetation or rough ground, for want of a sky."""
-    red, green, blue = scene.tones[scene.seen].T
-    return bool(np.mean(green > np.maximum(red, blue) + 0.03) > 0.12 or np.median(scene.roughness[scene.seen]) > 0.23)
+    return bool(_green_share(scene, scene.seen) > 0.12 or np.median(scene.roughness[scene.seen]) > 0.23)
+
+
+def stands_on_grass(scene: Scene) -> bool:
+    below = scene.seen & (scene.latitudes < 0)
+    return bool(below.any()) and _green_share(scene, below) > 0.35
+
+
+def _green_share(scene: Scene, cells: Mask) -> float:
+    red, green, blue = scene.tones[cells].T
+    return float(np.mean(green > np.maximum(red, blue) + 0.03))
 
 
 def find_leaves(scene: Scene) -> Mask:
