@@ -22,6 +22,7 @@ def test_a_room_shows_its_lens_and_tilt(tmp_path, capsys, fov_x, yaw, pitch, rol
     found = calibrate(image, tmp_path, capsys)
     assert np.less(np.abs([found["fov_x"] - fov_x, found["pitch"] - pitch, found["roll"] - roll]), (4, 2, 0.7)).all()
     assert (found["lens"]["source"], found["gravity"]["source"]) == ("vanishing_points", "lines")
+    assert not found["gravity"]["measured"]  # as the lens is only estimated
 
 
 def test_open_country_is_levelled_by_its_horizon_and_claims_no_lens(tmp_path, capsys):

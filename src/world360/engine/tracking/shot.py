@@ -1,7 +1,7 @@
 """The frames between two cuts: legs are tracked in turn, then joined, levelled and scaled a few at a time."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from world360.recon.gravity import levelling
 from world360.recon.rotations import rotation_from_vector, vector_from_rotation
 from world360.report import Finding, Report
 
+_GUESSED_LENSES = ("default", "vanishing_points")
 _BATCH = 128  # stations that wait to be solved together, before the memory they hold is given back
 
 
@@ -95,6 +96,8 @@ class Shot:
         report.findings["motion"] = self._movement.finding(report)
         if report.findings["motion"].source == "fixed":
             rotations[:] = rotations[0]
+            if self._lens.finding.source in _GUESSED_LENSES:  # one view's pitch is no surer than its lens
+                report.findings["gravity"] = replace(report.findings["gravity"], measured=False)
         if not self._movement.has_path:
             positions[:], self.landmarks = 0, {}
         else:
@@ -104,7 +107,7 @@ class Shot:
 
     def _solve_legs(self) -> None:
         atlases = [leg.atlas for leg in self.legs]
-        if self._lens is None or self._lens.finding.source in ("default", "vanishing_points"):
+        if self._lens is None or self._lens.finding.source in _GUESSED_LENSES:
             self._lens = self._hints.choose(atlases, self._lens)
         downs: list[Floats] = []
         carried = None if self._rotation is None else self._rotation[1]
