@@ -128,7 +128,7 @@ class Pipeline:
     def frame_count(self) -> int | None:
         """An estimate, where the source gives one."""
         if self._video:
-            return min(filter(None, (self._video.frame_count, self.settings.frames)), default=None)
+            return self._video.frame_count_within(self.settings.frames)
         return self.settings.frames or 1
 
     @property

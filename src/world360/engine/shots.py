@@ -98,7 +98,7 @@ def _spool(
 ) -> dict[int, bool]:
     """Returns the frames that were spooled, and whether each is a keyframe."""
     size = _useful_size(source.size, settings.fov or _WIDEST_LIKELY_LENS, settings.width)
-    total = min(filter(None, (source.frame_count, settings.frames)), default=None)
+    total = source.frame_count_within(settings.frames)
     spool: dict[int, bool] = {}
     witnesses, spooled_at = 0, 0.0
 

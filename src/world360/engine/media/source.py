@@ -88,6 +88,10 @@ class Source(ABC):
     @abstractmethod
     def frames(self) -> Iterator[SourceFrame]: ...
 
+    def frame_count_within(self, limit: int | None) -> int | None:
+        """The estimate, where no more than `limit` frames are read."""
+        return min(filter(None, (self.frame_count, limit)), default=None)
+
     def _note(self, text: str) -> None:
         note = f"{self.name}: {text}"
         if note not in self.notes:

@@ -4,7 +4,7 @@ Each station inherits what its neighbour holds, so an invention keeps its place 
 stations, the two nearest are reprojected and faded together. Keyframes and stations wait on disk.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -111,18 +111,12 @@ class WalkMemory:
         if not np.array_equal(station.position, position):
             nearness = _mixed([(followed(s.nearness, position - s.position), share) for s, share in near])
 
-            def here(layer: str) -> np.ndarray:
-                layers = [getattr(s, layer) for s, _ in near]
-                layers = [each.astype(np.float32) if each.dtype == bool else each for each in layers]
-                return _mixed(
-                    [
-                        (shift_erp(each, nearness, position - s.position), share)
-                        for each, (s, share) in zip(layers, near, strict=True)
-                    ]
-                )
+            def here(layer: Callable[[Station], np.ndarray]) -> np.ndarray:
+                return _mixed([(shift_erp(layer(s), nearness, position - s.position), share) for s, share in near])
 
-            picture, inset = here("picture"), here("inset")
-            holes = here("holes") > 0 if any(s.holes.any() for s, _ in near) else holes
+            picture, inset = here(lambda s: s.picture), here(lambda s: s.inset)
+            if any(s.holes.any() for s, _ in near):
+                holes = here(lambda s: s.holes.astype(np.float32)) > 0
         return Recall(picture, resize_erp(inset, self.size), holes if holes.any() else None, nearness)
 
     def _near(self, position: Floats) -> list[tuple[int, float]]:

@@ -36,7 +36,7 @@ class Footage:
     @property
     def count(self) -> int | None:
         """An estimate."""
-        return min(filter(None, (self.source.frame_count, self.limit)), default=None)
+        return self.source.frame_count_within(self.limit)
 
     def frames(self) -> Iterator[tuple[SourceFrame, SourceFrame | None]]:
         """Each panorama, and its mask if there is one."""
