@@ -24,13 +24,13 @@ from world360.engine.media import read_picture
 from world360.engine.scene.build import write_scene
 from world360.engine.scene.export import export_world
 from world360.native import Camera, erp_to_perspective, rotation_from_angles
-from world360.recon import raster_torch
+from world360.recon.splats import raster_torch
+from world360.recon.splats.seeds import seed_splats
+from world360.recon.splats.step_numba import NumbaStepper
+from world360.recon.splats.step_torch import TorchStepper
+from world360.recon.splats.training import Plan, train
+from world360.recon.splats.views import cube_faces
 from world360.recon.surface import Surface
-from world360.recon.surface_seeds import seed_splats
-from world360.recon.train import Plan, train
-from world360.recon.train_numba import NumbaStepper
-from world360.recon.train_torch import TorchStepper
-from world360.recon.train_views import cube_faces
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Report, no_progress
 

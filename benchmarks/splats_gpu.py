@@ -24,7 +24,7 @@ from tests.scenes import psnr
 from tests.splat_reference import Viewer
 from world360.native import CUBE_ROTATIONS, Camera, Splats, erp_to_perspective
 from world360.native.splats import SH_DC
-from world360.recon.raster_gsplat import gsplat_obstacle
+from world360.recon.splats.raster_gsplat import gsplat_obstacle
 
 # The defaults of gsplat's example trainer. The rate of the means is in units of the scene's size.
 RATES = {"means": 1.6e-4, "scales": 5e-3, "quats": 1e-3, "opacities": 5e-2, "sh0": 2.5e-3, "shN": 2.5e-3 / 20}

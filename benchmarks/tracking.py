@@ -23,7 +23,7 @@ from world360 import native
 from world360.engine.media import SourceFrame, open_source, read_picture
 from world360.engine.tracking import Tracker
 from world360.native.camera import fov_from_focal
-from world360.recon.colmap_worker import call_in_worker
+from world360.recon.colmap.worker import call_in_worker
 from world360.report import Report
 
 WALKS = ((100, 65, {}), (101, 80, {"sky": True}), (102, 90, {"blank": True}))  # seed, lens, room

@@ -17,7 +17,7 @@ from scipy.spatial.transform import Rotation
 
 from world360.native.camera import PANORAMIC, Camera, rotation_from_angles
 from world360.native.parallel import inline, kernel, run_parallel
-from world360.recon.rig import moved
+from world360.recon.rig.structure import moved
 
 EYE_HEIGHT = 1.6
 TEXELS = 512

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from tests.rooms import make_room, walk
-from world360.recon.colmap import write_colmap
-from world360.recon.colmap_worker import ColmapError, call_in_worker
+from world360.recon.colmap.folder import write_colmap
+from world360.recon.colmap.worker import ColmapError, call_in_worker
 from world360.recon.viewpoint import Viewpoint
 
 
@@ -56,8 +56,8 @@ def test_a_dying_worker_becomes_one_line(function, arguments, said):
 def test_the_worker_runs_neither_the_users_script_nor_torch(tmp_path):
     (tmp_path / "script.py").write_text(
         "import sys\n"
-        "from world360.recon.colmap_worker import call_in_worker\n"
-        'code = \'__import__("world360.recon.colmap_mapper") and "torch" in __import__("sys").modules\'\n'
+        "from world360.recon.colmap.worker import call_in_worker\n"
+        'code = \'__import__("world360.recon.colmap.mapper") and "torch" in __import__("sys").modules\'\n'
         "print(call_in_worker('builtins:eval', code), 'pycolmap' in sys.modules)\n"
     )
     run = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, check=True)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.rooms import make_room, walk
 from tests.scenes import pan, panorama, psnr
-from world360.recon.flow_depth import Picture, find_movers, measure_depth, without_movers
+from world360.recon.depth.flow import Picture, find_movers, measure_depth, without_movers
 
 BLOB = np.s_[50:90, 100:125]
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.rooms import EYE_HEIGHT, make_room
 from world360.native.camera import CUBE_ROTATIONS, Camera
-from world360.recon.mono import drop_to_ground, fused_depth
+from world360.recon.depth.mono import drop_to_ground, fused_depth
 
 
 def oracle(room, noise):

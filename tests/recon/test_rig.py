@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.rooms import walk
 from world360.native.camera import rotation_from_angles
-from world360.recon.rig import Observations, Structure, triangulate
+from world360.recon.rig.structure import Observations, Structure, triangulate
 
 
 def observe(cameras, points):

@@ -6,10 +6,10 @@ import pytest
 
 from tests.rooms import EYE_HEIGHT, make_room, path_error, walk
 from world360.native.camera import angles_from_rotation, rotation_from_angles
-from world360.recon import rig_path
-from world360.recon.colmap_worker import ColmapError
-from world360.recon.keyframes import sight
-from world360.recon.rig_path import split_at_cuts, trace_shot
+from world360.recon.colmap.worker import ColmapError
+from world360.recon.rig import path as rig_path
+from world360.recon.rig.keyframes import sight
+from world360.recon.rig.path import split_at_cuts, trace_shot
 
 
 def film(cameras, seed=3):

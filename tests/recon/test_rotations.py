@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from world360.native import Camera, rotation_from_angles
-from world360.recon import odometry_bundle, rotation_bundle
-from world360.recon.rotation_travel import fit_travel
-from world360.recon.rotations import Matches, Turn, fit_turn, unit, vector_from_rotation
+from world360.recon.pinhole import odometry_bundle, turn_bundle
+from world360.recon.pinhole.travel import fit_travel
+from world360.recon.pinhole.turns import Matches, Turn, fit_turn
+from world360.recon.rotations import unit, vector_from_rotation
 
 FIRST, CENTRE = Camera(480, 270, 70), np.array([240, 135])
 turns = st.tuples(*[st.floats(-12, 12)] * 3).map(lambda angles: rotation_from_angles(*angles))
@@ -59,9 +60,9 @@ def test_parallax_does_not_drag_the_rotation(step):
 def test_a_pan_gives_its_lens_and_a_roll_does_not():
     for axis, is_telling in (("yaw", True), ("roll", False)):
         cameras = [replace(FIRST, rotation=rotation_from_angles(**{axis: 10 * k})) for k in range(5)]
-        links = [rotation_bundle.Link(k, k + 1, see(*cameras[k : k + 2], k, 0.05)[0]) for k in range(4)]
+        links = [turn_bundle.Link(k, k + 1, see(*cameras[k : k + 2], k, 0.05)[0]) for k in range(4)]
         rough = np.array([rotation_from_angles(**{axis: 9 * k}) for k in range(5)])
-        bundle = rotation_bundle.adjust(rough, 1.15 * FIRST.focal, links)
+        bundle = turn_bundle.adjust(rough, 1.15 * FIRST.focal, links)
         assert (bundle.focal_sigma < 0.01) == is_telling
         assert (abs(bundle.focal / FIRST.focal - 1) < 1e-3) == is_telling
         assert degrees_between(bundle.rotations[-1], cameras[-1].rotation) < 0.05

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.rooms import CLOUDS, make_room, walk
-from world360.recon.rig import Observations, Structure
-from world360.recon.stereo import measure_depths
+from world360.recon.depth.stereo import measure_depths
+from world360.recon.rig.structure import Observations, Structure
 from world360.report import no_progress
 
 WANTED = [1, 3, 5]

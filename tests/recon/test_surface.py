@@ -6,10 +6,10 @@ from tests.rooms import EYE_HEIGHT, make_room, walk
 from tests.scenes import panorama
 from tests.splat_reference import covariances
 from world360.native import Camera, rotation_from_angles
-from world360.recon.layout import read_layout, with_receding_sky
+from world360.recon.depth.layout import read_layout, with_receding_sky
 from world360.recon.mesh import GLTF_FROM_WORLD, floor_drop, fuse_mesh
+from world360.recon.splats.seeds import seed_splats
 from world360.recon.surface import Surface
-from world360.recon.surface_seeds import seed_splats
 from world360.recon.viewpoint import Viewpoint
 
 PANORAMA = Camera(512, 256)

@@ -1,8 +1,8 @@
 import cv2
 import numpy as np
 
+from world360.recon.pinhole.patches import align_patches, cut_patches
 from world360.recon.tracks import find_corners, follow, inside
-from world360.recon.tracks_affine import align_patches, cut_patches
 
 NOTHING = np.empty((0, 2))
 

@@ -7,16 +7,16 @@ from tests.rooms import make_room, walk
 from tests.scenes import psnr
 from tests.splat_reference import random_splats
 from world360.native import Camera, Splats, render_splats, rotation_from_angles
-from world360.native.raster_table import FINEST, LOG_SCALE, ROTATION, table_from_splats
-from world360.recon import raster_torch
+from world360.native.raster.table import FINEST, LOG_SCALE, ROTATION, table_from_splats
+from world360.recon.splats import raster_torch
+from world360.recon.splats.device import fastest
+from world360.recon.splats.seeds import seed_splats
+from world360.recon.splats.step_numba import NumbaStepper
+from world360.recon.splats.step_torch import TorchStepper
+from world360.recon.splats.thinning import overdraw, thin_splats
+from world360.recon.splats.training import Plan, train
+from world360.recon.splats.views import cut_views
 from world360.recon.surface import Surface
-from world360.recon.surface_seeds import seed_splats
-from world360.recon.train import Plan, train
-from world360.recon.train_device import fastest
-from world360.recon.train_numba import NumbaStepper
-from world360.recon.train_thinning import overdraw, thin_splats
-from world360.recon.train_torch import TorchStepper
-from world360.recon.train_views import cut_views
 from world360.recon.viewpoint import Viewpoint
 
 RATES = 0.3, 0.07, 0.06, 0.3, 0.06, 0.02

@@ -20,8 +20,8 @@ from world360.errors import OutputError
 from world360.native.arrays import Floats
 from world360.native.camera import angles_from_rotation, rotation_from_angles
 from world360.recon.gravity import levelling
+from world360.recon.rig.path import Shot
 from world360.recon.rig_level import spaced
-from world360.recon.rig_path import Shot
 from world360.recon.rotations import unit
 from world360.report import Finding, Progress, Report, no_progress
 

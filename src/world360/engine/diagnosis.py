@@ -173,7 +173,7 @@ def _gsplat() -> Verdict:
         version = metadata.version("gsplat")
     except metadata.PackageNotFoundError:
         return Verdict("absent", "splats are trained without it", _pip("gsplat") if nvidia_gpu() else "")
-    from world360.recon.raster_gsplat import gsplat_obstacle
+    from world360.recon.splats.raster_gsplat import gsplat_obstacle
 
     if obstacle := gsplat_obstacle():
         detail = f"{version} is unused: {obstacle}"

@@ -10,7 +10,7 @@ import numpy as np
 from world360.native.arrays import Floats
 from world360.native.camera import Camera, similar_size
 from world360.native.resize import resize
-from world360.recon.flow_depth import Picture, find_movers, measure_depth, without_movers
+from world360.recon.depth.flow import Picture, find_movers, measure_depth, without_movers
 from world360.recon.viewpoint import Viewpoint
 
 _DEPTH_SIDE, _MOVER_SIDE = 384, 192  # the longer side of the pictures that are compared

@@ -8,12 +8,12 @@ import numpy as np
 from world360.native.arrays import Floats, Image, Mask
 from world360.native.camera import Camera, rotation_from_angles
 from world360.native.remap import erp_to_perspective, rotate_erp
+from world360.recon.depth.mono import drop_to_ground
+from world360.recon.depth.stereo import measure_depths
 from world360.recon.gravity import Level, Sight, find_upright, levelling
 from world360.recon.lines import find_segments
-from world360.recon.mono import drop_to_ground
-from world360.recon.rig import Structure
+from world360.recon.rig.structure import Structure
 from world360.recon.rotations import unit
-from world360.recon.stereo import measure_depths
 from world360.report import no_progress
 
 _VIEW = Camera(320, 320, 90)

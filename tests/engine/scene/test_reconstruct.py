@@ -13,7 +13,7 @@ from world360.engine.cli import main
 from world360.engine.media import open_source, save_picture
 from world360.errors import InputError
 from world360.native.camera import Camera, rotation_from_angles
-from world360.recon.colmap_worker import ColmapError, call_in_worker
+from world360.recon.colmap.worker import ColmapError, call_in_worker
 
 ROOM = 3
 TRUTH = walk(ROOM, 10, length=2, shake=8)
@@ -104,8 +104,8 @@ def test_the_panorama_and_splats_outlive_colmap(monkeypatch):
     def die(*_):
         raise ColmapError("COLMAP stopped with status -6.")
 
-    monkeypatch.setattr("world360.recon.rig_path.call_in_worker", die)
-    monkeypatch.setattr("world360.recon.colmap.call_in_worker", die)
+    monkeypatch.setattr("world360.recon.rig.path.call_in_worker", die)
+    monkeypatch.setattr("world360.recon.colmap.folder.call_in_worker", die)
     world = engine.reconstruct_world(np.array(pictures(TRUTH[:3])), **QUICK)
     assert len(list(world.frames())) == 3 and len(world.splats)
     assert not world.report.findings["path"].measured and not (world.folder / "colmap").exists()

@@ -8,7 +8,7 @@ from tests.rooms import make_room
 from world360.engine.scene.survey import single_viewpoint
 from world360.engine.settings import Settings
 from world360.native.camera import Camera
-from world360.recon import mono
+from world360.recon.depth import mono
 from world360.report import Report
 
 
@@ -75,5 +75,5 @@ def test_a_damaged_model_leaves_the_layout_prior_and_a_note(snapshot):
 
 
 def test_looking_for_the_model_loads_no_heavy_library():
-    code = "import sys, world360.recon.mono as m; m.cached_model(); print({'torch', 'transformers'} & set(sys.modules))"
+    code = "import sys, world360.recon.depth.mono as m; m.cached_model(); print({'torch', 'transformers'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"

@@ -19,7 +19,7 @@ from world360.engine.memory.stations import Keyframe, Station, build_station, ca
 from world360.native.arrays import Floats, Image, Size
 from world360.native.camera import Camera
 from world360.native.remap import resize_erp, shift_erp
-from world360.recon.layout import read_layout
+from world360.recon.depth.layout import read_layout
 from world360.recon.viewpoint import Viewpoint
 
 _GEOMETRY_WIDTH = 512

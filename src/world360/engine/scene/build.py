@@ -17,13 +17,13 @@ from world360.errors import InputError, first_line
 from world360.native.arrays import Image
 from world360.native.remap import resize_erp
 from world360.native.splats import Splats
-from world360.recon.layout import with_receding_sky
+from world360.recon.depth.layout import with_receding_sky
 from world360.recon.mesh import fuse_mesh, save_mesh
+from world360.recon.splats.device import choose_stepper
+from world360.recon.splats.seeds import backdrop, seed_splats
+from world360.recon.splats.step_numba import NumbaStepper
+from world360.recon.splats.training import VIEWPOINTS_PER_ROUND, Plan, Stepper, train
 from world360.recon.surface import Surface
-from world360.recon.surface_seeds import backdrop, seed_splats
-from world360.recon.train import VIEWPOINTS_PER_ROUND, Plan, Stepper, train
-from world360.recon.train_device import choose_stepper
-from world360.recon.train_numba import NumbaStepper
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Finding, Progress, Report
 

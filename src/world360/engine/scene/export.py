@@ -19,12 +19,12 @@ from world360.errors import InputError, OutputError
 from world360.native.arrays import Floats, Image
 from world360.native.camera import CUBE_ROTATIONS, Camera, rotation_from_angles
 from world360.native.cube import erp_to_cube
-from world360.native.raster import render_splats
+from world360.native.raster.drawing import render_splats
 from world360.native.remap import erp_to_perspective, rotate_erp
 from world360.native.splats import Splats
 from world360.recon.mesh import GLTF_FROM_WORLD, floor_drop, load_mesh, save_mesh
-from world360.recon.train_thinning import overdraw, thin_splats
-from world360.recon.train_views import cube_faces
+from world360.recon.splats.thinning import overdraw, thin_splats
+from world360.recon.splats.views import cube_faces
 from world360.report import Progress, no_progress
 
 _PLACES = 8  # along the path, from which thinned splats must look right

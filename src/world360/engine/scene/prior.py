@@ -1,7 +1,7 @@
 """The layout prior, as a stage that reports what it assumed."""
 
 from world360.native.arrays import Floats, Image
-from world360.recon.layout import read_layout
+from world360.recon.depth.layout import read_layout
 from world360.report import Finding, Report
 
 

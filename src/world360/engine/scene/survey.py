@@ -14,10 +14,10 @@ from world360.engine.settings import Settings
 from world360.errors import first_line
 from world360.native.arrays import Floats, Image, Mask
 from world360.native.camera import Camera
-from world360.recon import mono
-from world360.recon.colmap import write_colmap
-from world360.recon.colmap_worker import ColmapError
-from world360.recon.rig import Structure
+from world360.recon.colmap.folder import write_colmap
+from world360.recon.colmap.worker import ColmapError
+from world360.recon.depth import mono
+from world360.recon.rig.structure import Structure
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Finding, Report
 

@@ -18,11 +18,11 @@ from world360.engine.stills import MOST_SHOTS
 from world360.native.arrays import Size
 from world360.native.camera import Camera
 from world360.native.remap import resize_erp, rotate_erp
-from world360.recon.keyframes import sight
-from world360.recon.rig import Sighting, Structure
+from world360.recon.depth.stereo import measure_depths
+from world360.recon.rig.keyframes import sight
+from world360.recon.rig.path import Shot, split_at_cuts, trace_shot
+from world360.recon.rig.structure import Sighting, Structure
 from world360.recon.rig_level import spaced
-from world360.recon.rig_path import Shot, split_at_cuts, trace_shot
-from world360.recon.stereo import measure_depths
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Finding, Progress, Report
 

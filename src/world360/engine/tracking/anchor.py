@@ -8,7 +8,8 @@ import numpy as np
 
 from world360.engine.tracking.sighting import FEWEST, Sighting, explain
 from world360.native.arrays import Floats, Image, Size
-from world360.recon.rotations import TOLERANCE, Matches, Turn, rotation_from_vector
+from world360.recon.pinhole.turns import TOLERANCE, Matches, Turn
+from world360.recon.rotations import rotation_from_vector
 from world360.recon.tracks import WINDOW, flow, inside
 
 FIXED_LENS = 1e-6  # a `focal_sigma` that leaves the lens as it is

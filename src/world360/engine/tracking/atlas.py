@@ -10,9 +10,9 @@ from world360.engine.tracking.anchor import Anchor
 from world360.engine.tracking.clues import Clues
 from world360.engine.tracking.sighting import Sighting
 from world360.native.arrays import Floats, Size
-from world360.recon.odometry import Odometry, View, find_path
-from world360.recon.rotation_bundle import Link, adjust
-from world360.recon.rotations import Matches, Turn, spread_points
+from world360.recon.pinhole.odometry import Odometry, View, find_path
+from world360.recon.pinhole.turn_bundle import Link, adjust
+from world360.recon.pinhole.turns import Matches, Turn, spread_points
 
 USABLE_LENS = 0.04  # the sigma of log focal below which a measurement beats a guess
 MOST_TRAVELLING = 32  # stations whose path is found together

@@ -15,7 +15,7 @@ from world360.engine.tracking.tracker import Cameras
 from world360.errors import InputError
 from world360.native.arrays import Floats, Size
 from world360.native.camera import Camera, angles_from_rotation, rotation_from_angles
-from world360.recon.colmap_worker import ColmapError, call_in_worker
+from world360.recon.colmap.worker import ColmapError, call_in_worker
 from world360.recon.gravity import levelling
 from world360.recon.rotations import between, unit, vector_from_rotation
 from world360.report import Finding, Report
@@ -96,7 +96,7 @@ def cameras_from_colmap(
     if place is None:
         raise InputError(f"{folder}: holds no COLMAP model (images.bin or images.txt)")
     try:
-        images = call_in_worker("world360.recon.odometry_colmap:read_cameras", str(place))
+        images = call_in_worker("world360.recon.colmap.model:read_cameras", str(place))
     except ColmapError as error:
         raise InputError(f"{place}: cannot be read as a COLMAP model of a perspective camera. {error}") from error
     if not images:

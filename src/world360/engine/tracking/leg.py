@@ -16,8 +16,9 @@ from world360.engine.tracking.clues import Clues
 from world360.engine.tracking.recognition import Portrait
 from world360.engine.tracking.sighting import FEWEST, Motion, Sighting
 from world360.native.arrays import Floats, Image, Ints, Size
-from world360.recon.odometry import locate
-from world360.recon.rotations import Turn, between, refocus, rotation_from_vector, vector_from_rotation
+from world360.recon.pinhole.odometry import locate
+from world360.recon.pinhole.turns import Turn, refocus
+from world360.recon.rotations import between, rotation_from_vector, vector_from_rotation
 
 UNKNOWN_LENS = 0.3  # sigma of log focal, over the lenses that people use
 _STRIDE = 1 / 6  # of the picture, between anchors

@@ -10,8 +10,9 @@ from world360.engine.tracking.anchor import Anchor
 from world360.engine.tracking.clues import SHARP_PIXELS, working_size
 from world360.engine.tracking.sighting import FEWEST, Sighting
 from world360.native.arrays import Floats
-from world360.recon.rotation_travel import fit_travel
-from world360.recon.rotations import Matches, Turn, nearest_rotation, rays_through
+from world360.recon.pinhole.travel import fit_travel
+from world360.recon.pinhole.turns import Matches, Turn
+from world360.recon.rotations import nearest_rotation, rays_through
 
 
 class Portrait:

@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 
 from world360.native.arrays import Floats, Ints, Mask, Size
-from world360.recon.rotation_travel import fit_travel
-from world360.recon.rotations import TOLERANCE, Matches, Turn, fit_turn
+from world360.recon.pinhole.travel import fit_travel
+from world360.recon.pinhole.turns import TOLERANCE, Matches, Turn, fit_turn
 
 FEWEST = 8  # matches that fix a turn
 _STILL = 0.25  # pixels

@@ -18,8 +18,8 @@ from world360.native.arrays import Floats, Image, Mask
 from world360.native.blend import spread
 from world360.native.remap import resize_erp
 from world360.native.splats import SH_DC, Splats, quaternions_from_matrices
+from world360.recon.splats.shares import share_out
 from world360.recon.surface import Surface, look_up
-from world360.recon.surface_shares import share_out
 from world360.recon.viewpoint import SKY_DISTANCE, Viewpoint
 
 FINEST_SPACING = 1.25  # pixels

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from world360.native.arrays import Floats
-from world360.recon.rotations import Matches, linearise, rotation_from_vector
+from world360.recon.pinhole.turns import Matches, linearise
+from world360.recon.rotations import rotation_from_vector
 
 _LEAST_NOISE = 0.05  # pixels; no pair of views is trusted more than this
 _CORRELATION = 3.0  # how much worse a focal length is than independent errors would make it

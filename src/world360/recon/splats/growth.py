@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from world360.native.arrays import Floats, Ints, Mask
-from world360.native.raster_table import LOG_SCALE, LOGIT, MEAN, ROTATION
+from world360.native.raster.table import LOG_SCALE, LOGIT, MEAN, ROTATION
 from world360.recon.surface import Surface
 from world360.recon.viewpoint import Viewpoint, pixel_sizes
 

@@ -15,7 +15,7 @@ import numpy as np
 from world360.native.arrays import Floats, Image, Mask
 from world360.native.blend import spread
 from world360.native.camera import Camera
-from world360.recon.depth_prior import between_landmarks, find_sky
+from world360.recon.depth.landmarks import between_landmarks, find_sky
 
 _WINDOW = (7, 7)
 _CHANGE = 18.0  # levels by which two views of one still place may differ

@@ -11,7 +11,7 @@ import numpy as np
 from world360.native.arrays import Floats, Image, Ints, Mask
 from world360.native.camera import Camera, rotation_from_angles
 from world360.native.remap import rotate_erp
-from world360.recon.rig import Sighting
+from world360.recon.rig.structure import Sighting
 from world360.recon.rotations import rotation_from_vector, unit
 from world360.recon.tracks import find_corners, follow
 

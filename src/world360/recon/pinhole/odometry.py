@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from world360.native.arrays import Floats, Image, Ints, Mask
-from world360.recon.odometry_bundle import Scene, adjust
-from world360.recon.rotation_travel import fit_travel
-from world360.recon.rotations import Matches, Turn, rays_through
+from world360.recon.pinhole.odometry_bundle import Scene, adjust
+from world360.recon.pinhole.patches import Patches, align_patches, cut_patches
+from world360.recon.pinhole.travel import fit_travel
+from world360.recon.pinhole.turns import Matches, Turn
+from world360.recon.rotations import rays_through
 from world360.recon.tracks import find_corners, follow
-from world360.recon.tracks_affine import Patches, align_patches, cut_patches
 
 _TRACKS = 350
 _FEWEST = 15  # tracks that fix a step

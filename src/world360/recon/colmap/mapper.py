@@ -9,8 +9,8 @@ import pycolmap
 
 from world360.native.arrays import Floats, Mask
 from world360.native.camera import Camera
-from world360.recon.colmap_model import Rig, build_model, with_pose
-from world360.recon.rig import Observations, Piece, Sighting, Structure, triangulate
+from world360.recon.colmap.model import Rig, build_model, with_pose
+from world360.recon.rig.structure import Observations, Piece, Sighting, Structure, triangulate
 
 _LEAST_ANGLE = math.radians(1.0)  # between the rays of a point; this also leaves out whatever rides with the camera
 _FEWEST_POINTS, _POINTS_TO_LOCATE = 15, 400

@@ -1,6 +1,6 @@
 """Training steps in PyTorch, several views at a time, over gsplat or the rasteriser's twin.
 
-The loss and the update are the twins of `native.raster_loss` and `native.raster_adam`.
+The loss and the update are the twins of `native.raster.loss` and `native.raster.adam`.
 """
 
 from collections import defaultdict
@@ -13,10 +13,10 @@ from torch.nn import functional
 
 from world360.native.arrays import Floats, Ints, Size
 from world360.native.camera import Camera
-from world360.native.raster_adam import BETA_1, BETA_2, EPSILON
-from world360.native.raster_loss import BLOCK, L1_KNEE, SSIM_C1, SSIM_C2, SSIM_SHARE
-from world360.native.raster_table import FINEST, LOG_SCALE, LOGIT, ROTATION, SH
-from world360.recon.train_views import View
+from world360.native.raster.adam import BETA_1, BETA_2, EPSILON
+from world360.native.raster.loss import BLOCK, L1_KNEE, SSIM_C1, SSIM_C2, SSIM_SHARE
+from world360.native.raster.table import FINEST, LOG_SCALE, LOGIT, ROTATION, SH
+from world360.recon.splats.views import View
 
 Rasteriser = Callable[[Tensor, int, Sequence[Camera], Tensor], Tensor]
 """From a table, its degree, C pinholes of one size and backgrounds [C, 3], to pictures [C, 3, H, W]."""

@@ -11,10 +11,10 @@ from scipy.spatial.transform import Rotation, Slerp
 
 from world360.native.arrays import Floats, Image, Mask
 from world360.native.camera import Camera, angles_from_rotation, rotation_from_angles
-from world360.recon.colmap_worker import ColmapError, call_in_worker
-from world360.recon.rig import Piece, Sighting, moved
+from world360.recon.colmap.worker import ColmapError, call_in_worker
+from world360.recon.rig.rider import find_rider
+from world360.recon.rig.structure import Piece, Sighting, moved
 from world360.recon.rig_level import find_ground, find_level, spaced
-from world360.recon.rig_rider import find_rider
 
 MOST_KEYFRAMES = 160  # that are adjusted together
 _MOST_FRAMES = 5000
@@ -107,7 +107,7 @@ class _Tracer:
         if has_moved := any(sighting.has_moved for sighting in stretch[1:]):
             try:
                 bare = [replace(sighting, grey=None) for sighting in stretch]
-                pieces = call_in_worker("world360.recon.colmap_mapper:register", bare, known)
+                pieces = call_in_worker("world360.recon.colmap.mapper:register", bare, known)
             except ColmapError as error:
                 trouble = str(error)
 

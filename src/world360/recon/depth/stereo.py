@@ -15,8 +15,8 @@ from world360.native.arrays import Floats, Image, Mask
 from world360.native.camera import Camera
 from world360.native.parallel import kernel, run_parallel
 from world360.native.remap import rotate_erp
-from world360.recon.rig import Structure
-from world360.recon.stereo_fill import agreed, confirmed, filled, with_sky
+from world360.recon.depth.stereo_fill import agreed, confirmed, filled, with_sky
+from world360.recon.rig.structure import Structure
 from world360.report import Progress
 
 _BASELINES = (0.06, 0.15, 0.33)  # as shares of the reach, on each side

@@ -6,11 +6,11 @@ import numpy as np
 
 from world360.native.arrays import Floats, Ints
 from world360.native.parallel import run_parallel
-from world360.native.raster import Drawing
-from world360.native.raster_adam import adam_step
-from world360.native.raster_loss import loss_gradient
-from world360.native.raster_table import LOG_SCALE, ROTATION
-from world360.recon.train_views import View
+from world360.native.raster.adam import adam_step
+from world360.native.raster.drawing import Drawing
+from world360.native.raster.loss import loss_gradient
+from world360.native.raster.table import LOG_SCALE, ROTATION
+from world360.recon.splats.views import View
 
 
 class NumbaStepper:

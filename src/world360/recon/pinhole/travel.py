@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from world360.native.arrays import Floats, Mask
-from world360.recon.rotations import GUESS_WEIGHT, TOLERANCE, Matches, Turn, linearise, rotation_from_vector, unit
+from world360.recon.pinhole.turns import GUESS_WEIGHT, TOLERANCE, Matches, Turn, linearise
+from world360.recon.rotations import rotation_from_vector, unit
 
 _FAR_WEIGHT = 0.03  # how much a point is expected to show no parallax; it settles a turn against a sideways step
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from world360.native.arrays import Floats, Image, Ints
 from world360.native.camera import CUBE_ROTATIONS, Camera, rotation_from_angles
-from world360.native.raster_loss import BLOCK
+from world360.native.raster.loss import BLOCK
 from world360.native.remap import erp_to_perspective
 from world360.recon.viewpoint import Viewpoint
 

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from world360.errors import first_line
 from world360.native.camera import Camera
-from world360.native.raster_projection import DILATION, NEAR
-from world360.recon.raster_torch import split_table
+from world360.native.raster.projection import DILATION, NEAR
+from world360.recon.splats.raster_torch import split_table
 
 logger = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from world360.native.arrays import Floats
 from world360.native.camera import Camera
-from world360.native.raster import Drawing, render_splats
-from world360.native.raster_table import LOGIT, table_from_splats
+from world360.native.raster.drawing import Drawing, render_splats
+from world360.native.raster.table import LOGIT, table_from_splats
 from world360.native.splats import Splats
-from world360.recon.train import Plan, train
-from world360.recon.train_numba import NumbaStepper
-from world360.recon.train_views import cube_faces
+from world360.recon.splats.step_numba import NumbaStepper
+from world360.recon.splats.training import Plan, train
+from world360.recon.splats.views import cube_faces
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Progress, no_progress
 

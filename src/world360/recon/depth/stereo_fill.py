@@ -11,7 +11,7 @@ from world360.native.arrays import Floats, Image, Mask
 from world360.native.camera import Camera
 from world360.native.parallel import inline, kernel, run_parallel
 from world360.native.trig import erp_position
-from world360.recon.layout import read_layout
+from world360.recon.depth.layout import read_layout
 
 _FILL_SIZE = (256, 128)
 _UNSEEN = -1e9

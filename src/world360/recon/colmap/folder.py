@@ -10,8 +10,8 @@ import numpy as np
 from world360.native.arrays import Floats
 from world360.native.camera import Camera
 from world360.native.cube import erp_to_cube
-from world360.recon.colmap_worker import call_in_worker
-from world360.recon.rig import Observations, Structure, faces_of
+from world360.recon.colmap.worker import call_in_worker
+from world360.recon.rig.structure import Observations, Structure, faces_of
 from world360.recon.viewpoint import SKY_DISTANCE, Viewpoint
 
 _POINTS_FROM_DEPTH = 10_000
@@ -31,7 +31,7 @@ def write_colmap(folder: Path, viewpoints: Sequence[Viewpoint], structure: Struc
             mask = cv2.resize(255 * usable, view.camera.size, interpolation=cv2.INTER_NEAREST_EXACT)
             _write_faces(folder / "masks", f"{index:04}_{{}}.jpg.png", view.camera, mask)
     (folder / "sparse" / "0").mkdir(parents=True)
-    call_in_worker("world360.recon.colmap_model:save_model", folder / "sparse" / "0", structure, colours)
+    call_in_worker("world360.recon.colmap.model:save_model", folder / "sparse" / "0", structure, colours)
 
 
 def _write_faces(folder: Path, pattern: str, camera: Camera, image: np.ndarray) -> None:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from world360.native.camera import Camera
-from world360.native.raster_projection import DILATION, GUARD_BAND, MAX_OPACITY, MIN_ALPHA, NEAR
-from world360.native.raster_table import LOG_SCALE, LOGIT, MEAN, ROTATION, SH
-from world360.native.raster_tiles import MIN_TRANSMITTANCE
+from world360.native.raster.projection import DILATION, GUARD_BAND, MAX_OPACITY, MIN_ALPHA, NEAR
+from world360.native.raster.table import LOG_SCALE, LOGIT, MEAN, ROTATION, SH
+from world360.native.raster.tiles import MIN_TRANSMITTANCE
 from world360.native.splats import SH_DC, sh_basis
 
 TILE = 4

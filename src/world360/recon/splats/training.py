@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from world360.native.arrays import Floats, Ints
-from world360.native.raster_table import (
+from world360.native.raster.table import (
     FINEST,
     LOG_SCALE,
     LOGIT,
@@ -19,9 +19,9 @@ from world360.native.raster_table import (
     table_width,
 )
 from world360.native.splats import SH_DC, Splats
+from world360.recon.splats.growth import regrow
+from world360.recon.splats.views import View, cut_views
 from world360.recon.surface import Surface
-from world360.recon.train_growth import regrow
-from world360.recon.train_views import View, cut_views
 from world360.recon.viewpoint import Viewpoint, pixel_sizes
 
 VIEWPOINTS_PER_ROUND = 24  # bounds the memory that cut views take

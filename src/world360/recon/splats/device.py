@@ -10,8 +10,8 @@ import numpy as np
 
 from world360.errors import first_line
 from world360.native.splats import Splats
-from world360.recon.train import Plan, Stepper, train
-from world360.recon.train_numba import NumbaStepper
+from world360.recon.splats.step_numba import NumbaStepper
+from world360.recon.splats.training import Plan, Stepper, train
 from world360.recon.viewpoint import Viewpoint
 
 logger = logging.getLogger(__name__)
@@ -26,8 +26,8 @@ def choose_stepper(seeds: Splats, viewpoint: Viewpoint) -> Stepper:
         return NumbaStepper()  # without the seconds that loading PyTorch takes
     import torch
 
-    from world360.recon import raster_gsplat, raster_torch
-    from world360.recon.train_torch import TorchStepper
+    from world360.recon.splats import raster_gsplat, raster_torch
+    from world360.recon.splats.step_torch import TorchStepper
 
     device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
     if device is None:

@@ -1,0 +1,1 @@
+"""Everything that touches pycolmap, which runs only in a worker process."""

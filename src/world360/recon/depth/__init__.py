@@ -1,0 +1,1 @@
+"""Dense depth: measured from parallax, or guessed from one picture."""

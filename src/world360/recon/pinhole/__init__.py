@@ -1,0 +1,1 @@
+"""How an ordinary camera turned and travelled, and its lens."""

@@ -1,0 +1,1 @@
+"""Seeding, training and thinning splats."""
