@@ -60,7 +60,7 @@ def install(dev: bool) -> None:
     if not has_module("pip"):
         step([interpreter(), "-m", "ensurepip"], venv_advice)
     pip = [interpreter(), "-m", "pip", "install", "--disable-pip-version-check"]
-    pip_advice = "The cause is above, and docs/install.md lists the platforms. Run this again to carry on."
+    pip_advice = "The cause is above, and docs/getting-started.md lists the platforms. Run this again to carry on."
     if not has_module("torch"):
         step([*pip, TORCH], pip_advice)
     step([*pip, "-e", f"{ROOT}[dev]" if dev else ROOT], pip_advice)
