@@ -7,12 +7,12 @@ import torch
 from tests.scenes import psnr
 from tests.splat_reference import Viewer, random_splats
 from world360.native import Camera, erp_to_perspective, parallel, render_splats, rotation_from_angles
-from world360.native import raster_projection as projection
-from world360.native.raster import Drawing
-from world360.native.raster_loss import loss_gradient
-from world360.native.raster_table import table_from_splats
-from world360.recon import raster_gsplat, raster_torch
-from world360.recon.train_torch import photometric_loss
+from world360.native.raster import projection
+from world360.native.raster.drawing import Drawing
+from world360.native.raster.loss import loss_gradient
+from world360.native.raster.table import table_from_splats
+from world360.recon.splats import raster_gsplat, raster_torch
+from world360.recon.splats.step_torch import photometric_loss
 
 CAMERA = Camera(101, 70, 80, rotation_from_angles(10, 5, 20), np.array([0.1, 0.2, -0.3]))  # tiles of every edge size
 BACKGROUND = np.array([0.2, 0.5, 0.7], np.float32)

@@ -13,7 +13,7 @@ from world360 import native
 from world360.errors import InputError
 from world360.native import Camera, Region, parallel, rotation_from_angles
 from world360.native.remap import limited_size
-from world360.native.trig import erp_position, fast_atan2
+from world360.native.trig import erp_position
 
 SPHERE = Camera(256, 128)
 ERP = painted_image(SPHERE)
@@ -32,12 +32,6 @@ kinds = st.sampled_from(list(KINDS)).map(KINDS.get)
 def error(a, b):
     assert (a.shape, a.dtype) == (b.shape, b.dtype)
     return np.abs(a.astype(float) - b).max(initial=0)
-
-
-def test_fast_atan2_is_within_its_stated_error():
-    turns = np.linspace(-3.1415, 3.1415, 2001)
-    found = [fast_atan2(y, x) for y, x in zip(np.float32(np.sin(turns)), np.float32(np.cos(turns)), strict=True)]
-    assert np.abs(found - turns).max() < 3e-6
 
 
 @given(angles, st.floats(1e-6, 1e6))

@@ -5,7 +5,7 @@ from .camera import rotation_from_angles as rotation_from_angles
 from .cube import cube_to_erp as cube_to_erp
 from .cube import erp_to_cube as erp_to_cube
 from .fixed_view import FixedView as FixedView
-from .raster import render_splats as render_splats
+from .raster.drawing import render_splats as render_splats
 from .region import Region as Region
 from .region import view_region as view_region
 from .remap import erp_to_perspective as erp_to_perspective

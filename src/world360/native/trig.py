@@ -7,7 +7,7 @@ from numpy import float32
 
 from world360.native.parallel import inline
 
-_PI, _HALF_PI, _HALF, _TINY = np.array([math.pi, math.pi / 2, 0.5, 1e-30], float32)
+_HALF_PI, _HALF, _TINY = np.array([math.pi / 2, 0.5, 1e-30], float32)
 # The minimax polynomial of atan(t) / t in t², highest power first.
 _ATAN = tuple(np.array([-0.01171912, 0.05264732, -0.11642646, 0.19354037, -0.33262283, 0.99997722], float32))
 
@@ -16,17 +16,6 @@ _ATAN = tuple(np.array([-0.01171912, 0.05264732, -0.11642646, 0.19354037, -0.332
 def _atan(t: float32) -> float32:  # for t from -1 to 1
     s = t * t
     return t * (((((_ATAN[0] * s + _ATAN[1]) * s + _ATAN[2]) * s + _ATAN[3]) * s + _ATAN[4]) * s + _ATAN[5])
-
-
-@inline
-def fast_atan2(y: float32, x: float32) -> float32:
-    """`atan2`, within 3e-6 radians."""
-    along, across = abs(x), abs(y)
-    steep = across > along
-    angle = _atan((along if steep else across) / ((across if steep else along) + _TINY))
-    angle = _HALF_PI - angle if steep else angle
-    angle = _PI - angle if x < 0 else angle
-    return -angle if y < 0 else angle
 
 
 @inline

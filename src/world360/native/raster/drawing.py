@@ -1,18 +1,17 @@
-"""The CPU splat rasteriser. Its pictures are those of the standard 3DGS renderer."""
+"""Drawing splats, and taking gradients back through a drawing."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 
-from world360.native import raster_projection as projection
-from world360.native import raster_tiles as tiles
 from world360.native.arrays import Floats, Image
 from world360.native.camera import CUBE_ROTATIONS, Camera
 from world360.native.cube import cube_to_erp
-from world360.native.lanes import LANES
 from world360.native.parallel import run_parallel
-from world360.native.raster_table import table_from_splats
+from world360.native.raster import projection, tiles
+from world360.native.raster.lanes import LANES
+from world360.native.raster.table import table_from_splats
 from world360.native.splats import Splats
 
 BLACK = np.zeros(3, np.float32)

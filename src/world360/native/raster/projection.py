@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from world360.native import lanes
 from world360.native.arrays import Floats, Ints
 from world360.native.camera import Camera
-from world360.native.lanes import LANES, Lanes, clip, gather, if_less, scatter
 from world360.native.parallel import inline, kernel
-from world360.native.raster_table import LOG_SCALE, LOGIT, MEAN, ROTATION, SH
+from world360.native.raster import lanes
+from world360.native.raster.lanes import LANES, Lanes, clip, gather, if_less, scatter
+from world360.native.raster.table import LOG_SCALE, LOGIT, MEAN, ROTATION, SH
 from world360.native.splats import SH_DC, sh_basis
 
 # The constants of the standard 3DGS renderer.

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from world360.native import lanes
 from world360.native.arrays import Floats, Ints
-from world360.native.lanes import LANES, clip, if_less, load, store
 from world360.native.parallel import kernel
-from world360.native.raster_table import LOG_SCALE, LOGIT, ROTATION, SH
+from world360.native.raster import lanes
+from world360.native.raster.lanes import LANES, clip, if_less, load, store
+from world360.native.raster.table import LOG_SCALE, LOGIT, ROTATION, SH
 
 BETA_1, BETA_2, EPSILON = 0.7, 0.99, 1e-12
 

@@ -5,11 +5,11 @@ Each splat visits only the pixels of its own box, in strips eight wide. A strip 
 
 import numpy as np
 
-from world360.native import lanes
 from world360.native.arrays import Floats, Ints
-from world360.native.lanes import LANES, Lanes, if_less, load, store, total
 from world360.native.parallel import inline, kernel
-from world360.native.raster_projection import (
+from world360.native.raster import lanes
+from world360.native.raster.lanes import LANES, Lanes, if_less, load, store, total
+from world360.native.raster.projection import (
     BLUE,
     BOTTOM,
     CONIC_XX,
