@@ -28,7 +28,7 @@ from world360.recon.splats import raster_torch
 from world360.recon.splats.seeds import seed_splats
 from world360.recon.splats.step_numba import NumbaStepper
 from world360.recon.splats.step_torch import TorchStepper
-from world360.recon.splats.training import Plan, train
+from world360.recon.splats.training import Plan, Training
 from world360.recon.splats.views import cube_faces
 from world360.recon.surface import Surface
 from world360.recon.viewpoint import Viewpoint
@@ -95,7 +95,7 @@ def step(arguments, folder):
     viewpoint = Viewpoint(camera, *make_room(100).render(camera))
     seeds = seed_splats([Surface(viewpoint)], 80_000)
     steppers = NumbaStepper(), TorchStepper("torch", raster_torch.draw, "cpu", 1)
-    rounds = {each.name: train(seeds, [viewpoint], Plan(4, len(seeds)), each).__next__ for each in steppers}
+    rounds = {each.name: Training(seeds, [viewpoint], Plan(4, len(seeds)), each).run_round for each in steppers}
     seconds = race(rounds, rounds=2)
     rows = [(name, f"{1000 * each / 6:.1f}") for name, each in seconds.items()]
     print_table((f"Rasteriser, {len(seeds):,} splats", "ms a step at 324×324"), rows)

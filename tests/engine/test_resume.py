@@ -68,8 +68,9 @@ def test_a_walk_carries_on_in_its_frames_and_then_in_its_splats(tmp_path):
     interrupt(clip, tmp_path / "out", "Panorama", 85, **options)
     interrupt(clip, tmp_path / "out", "Splats", 1, **options)
     world, firsts = resume(clip, (tmp_path / "out").rename(tmp_path / "moved"), **options)
-    assert firsts == {"Panorama": 90, "Splats": 1} and world.report.findings["depth"].measured
-    assert_same(world, engine.generate_world(clip, **options))
+    assert firsts == {"Panorama": 90, "Splats": 2} and world.report.findings["depth"].measured
+    assert_same(world, unbroken := engine.generate_world(clip, **options))
+    assert world.splats.to_ply() == unbroken.splats.to_ply()
 
 
 def test_a_video_model_carries_on_from_its_last_window(shared, long_pan, tmp_path):

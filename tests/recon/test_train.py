@@ -1,7 +1,9 @@
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pytest
 
 from tests.rooms import make_room, walk
 from tests.scenes import psnr
@@ -14,7 +16,7 @@ from world360.recon.splats.seeds import seed_splats
 from world360.recon.splats.step_numba import NumbaStepper
 from world360.recon.splats.step_torch import TorchStepper
 from world360.recon.splats.thinning import overdraw, thin_splats
-from world360.recon.splats.training import Plan, train
+from world360.recon.splats.training import Plan, Training
 from world360.recon.splats.views import cut_views
 from world360.recon.surface import Surface
 from world360.recon.viewpoint import Viewpoint
@@ -34,14 +36,8 @@ def seeds(width=192, budget=4000):
 
 
 def trained(start, pictures, rounds=4, stepper=None, surfaces=(), **plan):
-    *_, fetch = train(
-        start,
-        pictures,
-        Plan(rounds, **{"budget": len(start), "rates": RATES} | plan),
-        stepper or NumbaStepper(),
-        surfaces,
-    )
-    return fetch()
+    plan = Plan(rounds, **{"budget": len(start), "rates": RATES} | plan)
+    return Training(start, pictures, plan, stepper or NumbaStepper(), surfaces).finish()
 
 
 def score(splats, cameras=ASIDE):
@@ -122,6 +118,16 @@ def test_batches_of_mixed_sizes_train_and_grow():
         start, pictures, 3, TorchStepper("torch", raster_torch.draw, "cpu", 4), budget=350, growth_share=0.4
     )
     assert len(start) < len(splats) <= 350 and score(splats) > score(start) + 1
+
+
+@pytest.mark.parametrize("stepper", [NumbaStepper, lambda: TorchStepper("torch", raster_torch.draw, "cpu", 6)])
+def test_training_carries_on_exactly_from_any_round(stepper):
+    plan = Plan(3, 350, degree=1, plain_share=0.3, coarse_share=0.3, growth_share=0.6, rates=RATES)
+    unbroken, *resumed = (Training(seeds(64, 300), viewpoints(64)[:2], plan, stepper()) for _ in range(3))
+    for training in resumed:
+        unbroken.run_round()
+        training.restore(deepcopy(unbroken.checkpoint()))
+    assert {training.finish().to_ply() for training in resumed} == {unbroken.finish().to_ply()}
 
 
 def test_a_rasteriser_that_fails_loses_the_race():

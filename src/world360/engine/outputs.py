@@ -1,8 +1,10 @@
 """Writing a world's files, and publishing them as they are made."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import TracebackType
@@ -127,7 +129,11 @@ class WorldWriter:
         if not self._settings.splats:
             return None
         try:
-            return write_scene(folder, survey(still, folder, report), self._settings, report, self._progress, on_splats)
+            surveyed = self._journal.folder / f"survey-{still.shot}"
+            viewpoints = self._journal.once_reporting(surveyed.name, report, partial(_survey, survey, still, surveyed))
+            _copy_into(folder, surveyed)
+            kept = self._journal.part(f"splats-{still.shot}-{self._settings.max_splats}")  # the job leaves that out
+            return write_scene(folder, viewpoints, self._settings, report, self._progress, on_splats, kept)
         except OSError:  # a full disk: the run can be carried on
             raise
         except Exception as error:  # torch, OpenCV and the rest share no base class, and none may cost the panorama
@@ -142,3 +148,19 @@ class WorldWriter:
 
     def _input_picture(self) -> Image | None:
         return next(self._source.frames()).image if self._source and self._source.rereadable else None
+
+
+def _survey(survey: Survey, still: Frame, folder: Path, report: Report) -> Sequence[Viewpoint]:
+    shutil.rmtree(folder, ignore_errors=True)  # of a survey that was interrupted
+    folder.mkdir()
+    return survey(still, folder, report)
+
+
+def _copy_into(folder: Path, origin: Path) -> None:
+    """`shutil.copytree` would hide a full disk inside an error of its own."""
+    for path in origin.iterdir():
+        if path.is_dir():
+            (folder / path.name).mkdir()
+            _copy_into(folder / path.name, path)
+        else:
+            shutil.copyfile(path, folder / path.name)

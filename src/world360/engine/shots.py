@@ -14,16 +14,16 @@ import numpy as np
 from world360.engine.frames import View
 from world360.engine.journal import Journal
 from world360.engine.keyframes import Spooled, pan_keyframes, walk_keyframes
-from world360.engine.locating_shots import numbered_by_shot
+from world360.engine.locating.shots import numbered_by_shot
 from world360.engine.media import Source, SourceFrame
 from world360.engine.memory import SphereMemory, WalkMemory, WorldMemory
 from world360.engine.prefetch import ahead
-from world360.engine.scene.survey import CAMERA_HEIGHT
 from world360.engine.settings import Settings
 from world360.engine.tracking import GivenCameras, Tracker, cameras_from_colmap, track_live
 from world360.native.arrays import Size
 from world360.native.camera import Camera, focal_from_fov, similar_size
 from world360.native.remap import KEPT_DENSITY, MOST_DENSITY
+from world360.recon.viewpoint import CAMERA_HEIGHT
 from world360.report import Progress, Report
 
 _WIDEST_LIKELY_LENS = 100.0  # degrees; keyframes are kept sharp enough for it until the lens is known

@@ -8,6 +8,7 @@ import numpy as np
 from world360.native.arrays import Floats, Image
 from world360.native.camera import Camera
 
+CAMERA_HEIGHT = 1.6  # metres above the ground, unless the user says otherwise
 SKY_DISTANCE = 300.0  # metres; sky, and anything else too far for parallax, is placed here
 
 

@@ -66,6 +66,45 @@ def test_the_colmap_model_holds_the_tracks_of_upright_faces(world):
             assert np.median(np.abs(projected[:, :2] / projected[:, 2:] - keypoints)) < 0.3
 
 
+def stopping_at(*moment):
+    def progress(*now):
+        if now[:2] == moment:
+            raise KeyboardInterrupt
+
+    return progress
+
+
+def test_an_interrupted_run_keeps_its_path_depth_and_training(world, tmp_path):
+    clip, firsts = world.folder.parent / "walk.mp4", {}
+    for moment in (("Depth", 2), ("Splats", 1)):
+        with pytest.raises(KeyboardInterrupt):
+            engine.reconstruct_world(clip, tmp_path, progress=stopping_at(*moment), **QUICK)
+        assert all(path.name.startswith(".") for path in tmp_path.iterdir())
+    engine.reconstruct_world(clip, tmp_path, progress=lambda *now: firsts.setdefault(*now[:2]), **QUICK)
+    assert firsts == {"Tracking": 10, "Panorama": 10, "Splats": 2}
+    ours, unbroken = (
+        {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+        for folder in (tmp_path, world.folder)
+    )
+    assert [name for name in ours | unbroken if ours.get(name) != unbroken.get(name)] == []
+
+
+@pytest.mark.parametrize(("change", "first"), [(None, 5), ("setting", 1), ("input", 1)])
+def test_frames_carry_on_from_the_last_piece_unless_something_changed(tmp_path, monkeypatch, change, first):
+    monkeypatch.setattr("world360.engine.scene.reconstruct._PIECE_FRAMES", 4)
+    (still,), firsts = pictures([Camera(128, 64)]), {}
+    for index in range(7):
+        save_picture(tmp_path / f"{index}.png", still + index)
+    with pytest.raises(KeyboardInterrupt):
+        engine.reconstruct_world(tmp_path, tmp_path / "out", progress=stopping_at("Panorama", 6), splats=False)
+    if change == "input":
+        save_picture(tmp_path / "0.png", still + 1)
+    options = {"progress": lambda *now: firsts.setdefault(*now[:2]), "seed": int(change == "setting"), "splats": False}
+    world = engine.reconstruct_world(tmp_path, tmp_path / "out", **options)
+    assert firsts["Panorama"] == first
+    assert [frame.time for frame in open_source(world.panorama_path).frames()] == pytest.approx(np.arange(7) / 30)
+
+
 def test_a_part_of_a_finished_world_keeps_its_axes(world):
     again = engine.reconstruct_world(world.folder, start=0.1, frames=6, splats=False)
     assert again.report.findings["path"].measured

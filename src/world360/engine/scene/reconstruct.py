@@ -1,12 +1,15 @@
 """`reconstruct_world`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from world360.engine.folder import RECORD
+from world360.engine.frames import Frame
+from world360.engine.journal import Journal, job_identity
 from world360.engine.media import Source, open_source
 from world360.engine.media.framing import is_two_to_one
 from world360.engine.outputs import Output, WorldWriter
@@ -16,10 +19,11 @@ from world360.engine.scene.walk import Walk
 from world360.engine.settings import Settings
 from world360.engine.world import World
 from world360.errors import InputError
-from world360.native.arrays import Image
+from world360.native.arrays import Image, Size
 from world360.report import Finding, Progress, Report, no_progress
 
 _NARROWEST, _WIDEST = 64, 8192
+_PIECE_FRAMES = 250  # between commits: x264 starts afresh this often anyway
 _REBUILT = ("depth", "splats", "mesh")  # findings of a finished world that no longer hold
 
 
@@ -36,7 +40,7 @@ def reconstruct_world(
 
     `options` are the fields of `Settings`; `width` is the input's own unless given. `fps` is the rate of frames that
     bring none. Footage with no parallax needs a depth model, which is fetched if `download` allows. With no `output`,
-    the files last as long as the World does.
+    the files last as long as the World does. With one, the same call carries on after an interruption.
     """
     settings, report, progress = Settings(**options), Report(), progress or no_progress
     footage = _open(source, settings, fps)
@@ -51,14 +55,35 @@ def reconstruct_world(
         report.findings["lens"] = Finding("panorama", True, "a whole sphere")
 
     with WorldWriter(output, opened, settings, report, progress) as writer, TemporaryDirectory() as spool:
+        journal = writer.begin(_job(footage, settings, download))
         if not opened.rereadable:
             footage = replace(footage, source=spooled(opened, footage.limit, Path(spool) / "input.mp4"))
-        walk = Walk(footage, settings, progress, download)
+        walk = Walk(footage, settings, progress, download, journal)
         walk.describe(report)
-        writer.begin()
-        writer.write_frames(ahead(walk.frames(settings.size)), generator, float(opened.fps), walk.count)
+        writer.write_frames(_unwritten(walk, settings.size, journal), generator, float(opened.fps), walk.count)
         writer.write_scenes(walk.survey)
     return writer.world
+
+
+def _job(footage: Footage, settings: Settings, download: bool) -> str | None:
+    """None for what could not be recognised again."""
+    source = footage.source
+    if not source.path or not source.rereadable:
+        return None
+    reading = source.fps, source.frame_count, source.sound_start  # a Source may come with a span and rate of its own
+    paths = (
+        (source.path, footage.world.observed_path, footage.world.folder / RECORD) if footage.world else (source.path,)
+    )
+    return "".join(job_identity(path, settings, ("reconstruct", reading, download)) for path in paths)
+
+
+def _unwritten(walk: Walk, size: Size, journal: Journal) -> Iterator[Frame]:
+    """The frames that follow the journal's last commit."""
+    for frame in ahead(walk.frames(size, range(journal.state.get("frames", 0), walk.count))):
+        if frame.index and not frame.index % _PIECE_FRAMES:
+            journal.commit()
+        journal.state["frames"] = frame.index + 1
+        yield frame
 
 
 def _open(source: Any, settings: Settings, fps: float | None) -> Footage:

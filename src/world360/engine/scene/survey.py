@@ -9,7 +9,6 @@ import cv2
 import numpy as np
 
 from world360.engine.frames import Frame
-from world360.engine.scene.prior import layout_depth
 from world360.engine.settings import Settings
 from world360.errors import first_line
 from world360.native.arrays import Floats, Image, Mask
@@ -17,13 +16,13 @@ from world360.native.camera import Camera
 from world360.recon.colmap.folder import write_colmap
 from world360.recon.colmap.worker import ColmapError
 from world360.recon.depth import mono
+from world360.recon.depth.layout import read_layout
 from world360.recon.rig.structure import Structure
-from world360.recon.viewpoint import Viewpoint
+from world360.recon.viewpoint import CAMERA_HEIGHT, Viewpoint
 from world360.report import Finding, Report
 
 logger = logging.getLogger(__name__)
 
-CAMERA_HEIGHT = 1.6  # metres, unless the settings say otherwise
 _INVENTED_WEIGHT = 0.3
 
 
@@ -49,6 +48,13 @@ def survey_still(
     view = replace(view, camera=replace(view.camera, position=still.camera.position))
     add_colmap(folder, [view], report)
     return [view]
+
+
+def layout_depth(panorama: Image, camera_height: float, report: Report) -> Floats:
+    layout = read_layout(panorama, camera_height)
+    top = "a ceiling" if layout.indoors else "a far sky"
+    report.findings["depth"] = Finding("layout_prior", False, f"flat ground, upright surroundings and {top}")
+    return layout.depth
 
 
 def add_colmap(folder: Path, viewpoints: list[Viewpoint], report: Report, structure: Structure | None = None) -> None:

@@ -1,7 +1,7 @@
 """The survey of 360° footage: where its camera went, its frames made level, and the viewpoints to train on."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from world360.engine.frames import Frame
+from world360.engine.journal import Entries
 from world360.engine.media import SourceFrame
 from world360.engine.prefetch import ahead
 from world360.engine.scene.footage import Footage, observed_in
-from world360.engine.scene.survey import CAMERA_HEIGHT, add_colmap, scale_finding, survey_still, warn, weight_of
+from world360.engine.scene.survey import add_colmap, scale_finding, survey_still, warn, weight_of
 from world360.engine.settings import Settings
 from world360.engine.stills import MOST_SHOTS
 from world360.native.arrays import Size
@@ -23,7 +24,7 @@ from world360.recon.rig.keyframes import sight
 from world360.recon.rig.path import Shot, split_at_cuts, trace_shot
 from world360.recon.rig.structure import Sighting, Structure
 from world360.recon.rig_level import spaced
-from world360.recon.viewpoint import Viewpoint
+from world360.recon.viewpoint import CAMERA_HEIGHT, Viewpoint
 from world360.report import Finding, Progress, Report
 
 MOST_VIEWPOINTS = 48
@@ -34,18 +35,34 @@ _DEPTH_SPACING = 0.15  # of the distance to the nearest quarter of the scene
 class Walk:
     """Reads the footage once to find its path, and again for each of `frames` and `survey`."""
 
-    def __init__(self, footage: Footage, settings: Settings, progress: Progress, download: bool = False) -> None:
+    def __init__(
+        self,
+        footage: Footage,
+        settings: Settings,
+        progress: Progress,
+        download: bool = False,
+        kept: Entries | None = None,
+    ) -> None:
+        """The path is taken from `kept`, if an interrupted run found it."""
         self._footage, self._settings, self._progress = footage, settings, progress
-        self.shots: list[Shot] = []
         self._tracked, self._download = 0, download
-        for shot in self._trace():
-            self.shots.append(shot)
-            with_pieces = sorted((shot for shot in self.shots if shot.piece), key=lambda shot: -len(shot.cameras))
-            for lesser in with_pieces[MOST_SHOTS:]:
-                lesser.piece = lesser.rider = None
+        # Only this reading goes on to the very end, where a damaged file's note is made.
+        self.shots, footage.source.notes = (kept or Entries()).once(
+            "path", lambda: (self._find_shots(), footage.source.notes)
+        )
         self._starts = [0, *accumulate(len(shot.cameras) for shot in self.shots)]
         self.count = self._starts[-1]
         progress("Tracking", self.count, self.count)
+
+    def _find_shots(self) -> list[Shot]:
+        """Only those that will have a 3D world keep their points."""
+        shots: list[Shot] = []
+        for shot in self._trace():
+            shots.append(shot)
+            with_pieces = sorted((shot for shot in shots if shot.piece), key=lambda shot: -len(shot.cameras))
+            for lesser in with_pieces[MOST_SHOTS:]:
+                lesser.piece = lesser.rider = None
+        return shots
 
     def _trace(self) -> Iterator[Shot]:
         footage, height = self._footage, self._settings.camera_height or CAMERA_HEIGHT
@@ -97,11 +114,12 @@ class Walk:
             guess = Finding("scene_size", False, "a guess, as no ground is in sight")
             report.findings["scale"] = scale_finding(self._settings) if main.is_ground_measured else guess
 
-    def frames(self, size: Size, wanted: set[int] | None = None) -> Iterator[Frame]:
+    def frames(self, size: Size, wanted: Collection[int] | None = None) -> Iterator[Frame]:
         """Level and steady."""
         footage, observed = self._footage, np.ones(size[::-1], bool)
         poses = ((number, camera) for number, shot in enumerate(self.shots) for camera in shot.cameras)
-        for (shot, pose), (frame, mask) in zip(poses, footage.frames(), strict=False):
+        stop = None if wanted is None else max(wanted, default=-1) + 1
+        for (shot, pose), (frame, mask) in zip(islice(poses, stop), footage.frames(), strict=False):
             if wanted is not None and frame.index not in wanted:
                 continue
             image = frame.scaled(size)
@@ -127,7 +145,7 @@ class Walk:
         structure, size = shot.piece.structure.seen_by(chosen), _capped(self._settings.size, _VIEWPOINT_WIDTH)
         wanted = {start + shot.piece.keyframes[key] for key in chosen}
         images, weights = [], []
-        for frame, camera in zip(ahead(islice(self.frames(size, wanted), len(wanted))), structure.cameras, strict=True):
+        for frame, camera in zip(ahead(self.frames(size, wanted)), structure.cameras, strict=True):
             weight = weight_of(frame.observed)
             weight[rotate_erp(255 * shot.rider.astype(np.uint8), camera.rotation.T, weight.shape[::-1]) > 127] = 0
             images.append(frame.image)

@@ -10,7 +10,7 @@ import numpy as np
 from world360.engine.media.source import Source, SourceFrame
 from world360.engine.tracking.clues import TRACKED_PIXELS, Clues, working_size
 from world360.engine.tracking.levelling import few_of, upright_from
-from world360.engine.tracking.scale import USUAL_DISTANCE, USUAL_HEIGHT, height_over_ground, scale_finding
+from world360.engine.tracking.scale import USUAL_DISTANCE, height_over_ground, scale_finding
 from world360.engine.tracking.tracker import Cameras
 from world360.errors import InputError
 from world360.native.arrays import Floats, Size
@@ -18,6 +18,7 @@ from world360.native.camera import Camera, angles_from_rotation, rotation_from_a
 from world360.recon.colmap.worker import ColmapError, call_in_worker
 from world360.recon.gravity import levelling
 from world360.recon.rotations import between, unit, vector_from_rotation
+from world360.recon.viewpoint import CAMERA_HEIGHT
 from world360.report import Finding, Report
 
 _BASELINE = 0.06  # between keyframes, over the distance to a typical point
@@ -30,7 +31,7 @@ class GivenCameras:
     def __init__(self, size: Size, known: dict[int, tuple[Camera, Floats]], camera_height: float | None) -> None:
         """`known` holds, for some frames, the camera and the points that it sees."""
         self.cuts: list[int] = []
-        self._size, self._height = size, camera_height or USUAL_HEIGHT
+        self._size, self._height = size, camera_height or CAMERA_HEIGHT
         self._cameras = {frame: known[frame][0] for frame in sorted(known)}
         self._clouds = {frame: known[frame][1] for frame in _choose_keyframes(known)}
         self._clues: dict[int, Clues] = {}

@@ -7,7 +7,6 @@ import numpy as np
 from world360.native.arrays import Floats
 from world360.report import Finding
 
-USUAL_HEIGHT = 1.6  # metres
 USUAL_DISTANCE = 3.0  # camera heights, to the median point
 
 

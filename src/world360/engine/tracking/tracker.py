@@ -10,10 +10,10 @@ import numpy as np
 from world360.engine.media.source import SourceFrame
 from world360.engine.tracking.leg import Event
 from world360.engine.tracking.lens import LensHints
-from world360.engine.tracking.scale import USUAL_HEIGHT
 from world360.engine.tracking.shot import Shot
 from world360.native.arrays import Floats, Size
 from world360.native.camera import Camera
+from world360.recon.viewpoint import CAMERA_HEIGHT
 from world360.report import Report
 
 
@@ -54,7 +54,7 @@ class Tracker:
     ) -> None:
         self.cuts: list[int] = []  # the first frame of every shot but the first
         self._hints = LensHints(size, fov_x, exif_fov_x)
-        self._height = camera_height or USUAL_HEIGHT
+        self._height = camera_height or CAMERA_HEIGHT
         self._shot: Shot | None = None
         self._count = 0
         self._solved: list[tuple[tuple[Floats, Floats, Floats], Report, dict[int, Floats]]] = []

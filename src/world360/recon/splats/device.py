@@ -3,7 +3,7 @@
 import logging
 import platform
 import shutil
-import time
+import timeit
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from world360.errors import first_line
 from world360.native.splats import Splats
 from world360.recon.splats.step_numba import NumbaStepper
-from world360.recon.splats.training import Plan, Stepper, train
+from world360.recon.splats.training import Plan, Stepper, Training
 from world360.recon.viewpoint import Viewpoint
 
 logger = logging.getLogger(__name__)
@@ -45,10 +45,10 @@ def fastest(steppers: Sequence[Stepper], seeds: Splats, viewpoint: Viewpoint) ->
 
     def seconds(stepper: Stepper) -> float:
         try:
-            first, second = (time.perf_counter() for _ in train(seeds, [viewpoint], Plan(2, len(seeds)), stepper))
+            training = Training(seeds, [viewpoint], Plan(2, len(seeds)), stepper)
+            return timeit.repeat(training.run_round, repeat=2, number=1)[-1]
         except RuntimeError as error:
             logger.info("The %s rasteriser cannot train here: %s", stepper.name, first_line(error))
             return np.inf
-        return second - first
 
     return min(steppers, key=seconds)

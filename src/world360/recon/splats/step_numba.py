@@ -20,15 +20,15 @@ class NumbaStepper:
         """With an `area_cost`, splats shrink unless each pixel that they cover lowers the loss by that much."""
         self._area_cost = area_cost
 
-    def load(self, table: Floats, degree: int) -> None:
+    def load(self, table: Floats, degree: int, moments: Sequence[Floats] = ()) -> None:
         self._table, self._degree = table.copy(), degree
-        self._mean, self._square = np.zeros_like(table), np.zeros_like(table)
+        self._mean, self._square = [moment.copy() for moment in moments] or np.zeros((2, *table.shape), table.dtype)
 
     def read(self, columns: slice) -> Floats:
         return self._table[:, columns]
 
-    def read_squares(self, columns: slice) -> Floats:
-        return self._square[:, columns]
+    def read_moments(self, columns: slice) -> tuple[Floats, Floats]:
+        return self._mean[:, columns], self._square[:, columns]
 
     def rearrange(self, rows: Ints, geometry: Floats) -> None:
         self._table, self._mean, self._square = (a.take(rows, axis=0) for a in (self._table, self._mean, self._square))

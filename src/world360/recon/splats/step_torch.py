@@ -26,15 +26,17 @@ class TorchStepper:
     def __init__(self, name: str, rasteriser: Rasteriser, device: str, batch: int) -> None:
         self.name, self._rasteriser, self._device, self._batch = name, rasteriser, device, batch
 
-    def load(self, table: Floats, degree: int) -> None:
+    def load(self, table: Floats, degree: int, moments: Sequence[Floats] = ()) -> None:
         self._table, self._degree = self._tensor(table), degree
-        self._mean, self._square = torch.zeros_like(self._table), torch.zeros_like(self._table)
+        self._mean, self._square = [self._tensor(moment) for moment in moments] or self._table.new_zeros(
+            2, *table.shape
+        )
 
     def read(self, columns: slice) -> Floats:
         return self._table[:, columns].cpu().numpy()
 
-    def read_squares(self, columns: slice) -> Floats:
-        return self._square[:, columns].cpu().numpy()
+    def read_moments(self, columns: slice) -> tuple[Floats, Floats]:
+        return self._mean[:, columns].cpu().numpy(), self._square[:, columns].cpu().numpy()
 
     def rearrange(self, rows: Ints, geometry: Floats) -> None:
         kept = self._tensor(rows)

@@ -12,7 +12,7 @@ from world360.native.raster.drawing import Drawing, render_splats
 from world360.native.raster.table import LOGIT, table_from_splats
 from world360.native.splats import Splats
 from world360.recon.splats.step_numba import NumbaStepper
-from world360.recon.splats.training import Plan, train
+from world360.recon.splats.training import Plan, Training
 from world360.recon.splats.views import cube_faces
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Progress, no_progress
@@ -45,8 +45,8 @@ def thin_splats(
         count = min(count, np.searchsorted(drawn, drawn[-1] * min(1, most_overdraw / layers) ** (1 / left), "right"))
         splats = splats[np.sort(order[: max(1, round(count))])]
         plan = Plan(3 if left == 1 else 1, len(splats), rates=(0.15, 0.04, 0.05, 0.3, 0.04, 0.0))
-        *_, fetch = train(splats, teachers, plan, NumbaStepper(AREA_COST if most_overdraw < math.inf else 0), seed=left)
-        splats = fetch()
+        stepper = NumbaStepper(AREA_COST if most_overdraw < math.inf else 0)
+        splats = Training(splats, teachers, plan, stepper, seed=left).finish()
         progress("Thinning", stages + 1 - left, stages)
     return splats
 

@@ -1,8 +1,8 @@
 """The splat trainer: what is trained on, for how long and how fast. A `Stepper` does the arithmetic."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -36,12 +36,13 @@ class Stepper(Protocol):
 
     name: str
 
-    def load(self, table: Floats, degree: int) -> None: ...
+    def load(self, table: Floats, degree: int, moments: Sequence[Floats] = ()) -> None:
+        """Without `moments`, Adam starts afresh."""
 
     def read(self, columns: slice) -> Floats: ...
 
-    def read_squares(self, columns: slice) -> Floats:
-        """The running mean of the squared gradient."""
+    def read_moments(self, columns: slice) -> tuple[Floats, Floats]:
+        """The running means of the gradient and of its square."""
 
     def rearrange(self, rows: Ints, geometry: Floats) -> None:
         """Keep `rows`, which may repeat, and replace their first columns by `geometry`."""
@@ -69,49 +70,87 @@ class Plan:
     decay: float = 0.2  # the last rates over the first
 
 
-def train(
-    seeds: Splats,
-    viewpoints: Sequence[Viewpoint],
-    plan: Plan,
-    stepper: Stepper,
-    surfaces: Sequence[Surface] = (),
-    seed: int = 0,
-) -> Iterator[Callable[[], Splats]]:
-    """Improve the seeds' shapes and base colours against the viewpoints' pictures.
+@dataclass(frozen=True)
+class Checkpoint:
+    """All that training carries from one round to the next."""
 
-    After each round this yields a function that fetches the splats. Those that all `surfaces` see through are dropped.
+    done: int
+    degree: int
+    table: Floats
+    moments: tuple[Floats, Floats]
+    gains: Floats
+    random_state: Mapping[str, Any]
+
+
+class Training:
+    """Improves the seeds' shapes and base colours against the viewpoints' pictures.
+
+    Splats that all `surfaces` see through are dropped.
     """
-    rng, degree = np.random.default_rng(seed), 0
 
-    def load(splats: Splats) -> None:
-        table = table_from_splats(splats.with_degree(degree))
-        table[:, FINEST] = np.log(FINEST_PIXELS * pixel_sizes(splats.means, viewpoints))
-        table[:, SH : SH + 3] = table[:, SH : SH + 3].clip(*BASE_RANGE)
-        stepper.load(table, degree)
+    def __init__(
+        self,
+        seeds: Splats,
+        viewpoints: Sequence[Viewpoint],
+        plan: Plan,
+        stepper: Stepper,
+        surfaces: Sequence[Surface] = (),
+        seed: int = 0,
+    ) -> None:
+        self.plan, self.stepper, self._viewpoints, self._surfaces = plan, stepper, viewpoints, surfaces
+        self.done = 0  # rounds
+        self._rng = np.random.default_rng(seed)
+        self._turns = self._rng.permutation(len(viewpoints))
+        self._gains: Floats = np.ones((len(viewpoints), 3))  # what brings each picture to the world's exposure
+        self._load(seeds, 0)
 
-    def fetch() -> Splats:
-        return splats_from_table(stepper.read(slice(None)), degree)
+    def splats(self) -> Splats:
+        return splats_from_table(self.stepper.read(slice(None)), self._degree)
 
-    load(seeds)
-    gains: Floats = np.ones((len(viewpoints), 3))  # what brings each viewpoint's picture to the world's exposure
-    turns, growth_rounds = rng.permutation(len(viewpoints)), round(plan.growth_share * plan.rounds)
-    for number in range(plan.rounds):
-        if degree < plan.degree and number >= plan.plain_share * plan.rounds:
-            splats, degree = fetch(), plan.degree
-            load(splats)
-        sources = np.roll(turns, -number * VIEWPOINTS_PER_ROUND)[:VIEWPOINTS_PER_ROUND]
+    def finish(self) -> Splats:
+        while self.done < self.plan.rounds:
+            self.run_round()
+        return self.splats()
+
+    def run_round(self) -> None:
+        plan, number, rng = self.plan, self.done, self._rng
+        if self._degree < plan.degree and number >= plan.plain_share * plan.rounds:
+            self._load(self.splats(), plan.degree)
+        sources = np.roll(self._turns, -number * VIEWPOINTS_PER_ROUND)[:VIEWPOINTS_PER_ROUND]
         shrink = 2 if number < round(plan.coarse_share * plan.rounds) else 1
-        views = cut_views(viewpoints, sources, shrink, rng)
+        views = cut_views(self._viewpoints, sources, shrink, rng)
         order = np.concatenate([rng.permutation(len(views)) for _ in range(plan.repeats)])
-        rules = _rules(plan, degree, (number + np.arange(len(order)) / len(order)) / plan.rounds)
+        rules = _rules(plan, self._degree, (number + np.arange(len(order)) / len(order)) / plan.rounds)
         backgrounds = rng.random((len(order), 3), np.float32)  # a hole never matches them, so it closes
-        gains = _match_exposure(gains, views, stepper.run(views, order, gains, backgrounds, rules))
+        sums = self.stepper.run(views, order, self._gains, backgrounds, rules)
+        self._gains = _match_exposure(self._gains, views, sums)
+        growth_rounds = round(plan.growth_share * plan.rounds)
         if number < growth_rounds or (growth_rounds and number == plan.rounds - 1):
-            geometry, squares = stepper.read(slice(SH)), stepper.read_squares(slice(MEAN, LOG_SCALE))
-            left = growth_rounds - number
-            budget = len(geometry) + (plan.budget - len(geometry)) // left if left > 0 else 0
-            stepper.rearrange(*regrow(geometry, squares, viewpoints, surfaces, budget))
-        yield fetch
+            self._regrow(growth_rounds - number)
+        self.done += 1
+
+    def checkpoint(self) -> Checkpoint:
+        """Its arrays may change with the next round."""
+        table, moments = self.stepper.read(slice(None)), self.stepper.read_moments(slice(None))
+        return Checkpoint(self.done, self._degree, table, moments, self._gains, self._rng.bit_generator.state)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Carry on from a checkpoint of a training that was made with the same arguments."""
+        self.done, self._degree, self._gains = checkpoint.done, checkpoint.degree, checkpoint.gains
+        self._rng.bit_generator.state = checkpoint.random_state
+        self.stepper.load(checkpoint.table, checkpoint.degree, checkpoint.moments)
+
+    def _load(self, splats: Splats, degree: int) -> None:
+        table, self._degree = table_from_splats(splats.with_degree(degree)), degree
+        table[:, FINEST] = np.log(FINEST_PIXELS * pixel_sizes(splats.means, self._viewpoints))
+        table[:, SH : SH + 3] = table[:, SH : SH + 3].clip(*BASE_RANGE)
+        self.stepper.load(table, degree)
+
+    def _regrow(self, rounds_left: int) -> None:
+        """With no rounds of growth left, splats are only dropped."""
+        geometry, (_, squares) = self.stepper.read(slice(SH)), self.stepper.read_moments(slice(MEAN, LOG_SCALE))
+        budget = len(geometry) + (self.plan.budget - len(geometry)) // rounds_left if rounds_left > 0 else 0
+        self.stepper.rearrange(*regrow(geometry, squares, self._viewpoints, self._surfaces, budget))
 
 
 def _rules(plan: Plan, degree: int, progress: Floats) -> Floats:  # [steps] -> [steps, 3, width]
