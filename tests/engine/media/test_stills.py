@@ -17,11 +17,12 @@ def save(path, pixels, tags=None, orientation=1, **options):
     exif = PIL.Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     exif[ExifTags.IFD.Exif] = {ExifTags.Base[name]: value for name, value in (tags or {}).items()}
-    PIL.Image.fromarray(pixels).save(path, exif=exif.tobytes(), quality=98, **options)
+    quality = {} if path.suffix == ".tif" else {"quality": 98}
+    PIL.Image.fromarray(pixels).save(path, exif=exif.tobytes(), **quality, **options)
     return path
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "heic", "webp", "png"])
+@pytest.mark.parametrize("suffix", ["jpg", "heic", "avif", "webp", "png", "tif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_orientation(tmp_path, orientation, suffix):
     open_source(picture())  # registers HEIF with Pillow
@@ -31,6 +32,14 @@ def test_exif_orientation(tmp_path, orientation, suffix):
     (frame,) = source.frames()
     assert source.is_photo and source.size == shown.shape[1::-1]
     assert error(frame.image, shown) < 2.5
+
+
+def test_a_tag_of_the_wrong_type_does_not_stop_the_turning(tmp_path):
+    turned = struct.pack(">HHIH2x", ExifTags.Base.Orientation, 3, 1, 6)
+    as_text = struct.pack(">HHI4s", ExifTags.Base.XResolution, 2, 3, b"72")
+    exif = b"Exif\0\0MM\0*" + struct.pack(">IH", 8, 2) + turned + as_text + bytes(4)
+    PIL.Image.fromarray(picture()).save(path := tmp_path / "a.png", exif=exif)
+    assert error(next(open_source(path).frames()).image, np.rot90(picture(), -1)) == 0
 
 
 @pytest.mark.parametrize(
@@ -54,6 +63,20 @@ def test_an_icc_profile_is_applied(tmp_path):
     profile = bytes(swapped).replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
     assert error(read_picture(save(tmp_path / "a.png", picture(), icc_profile=profile)), picture()[..., ::-1]) < 0.5
     assert error(read_picture(save(tmp_path / "a.png", picture(), icc_profile=b"nonsense")), picture()) == 0
+
+
+@pytest.mark.parametrize(
+    ("transfer", "primaries", "stored", "shown"),
+    [
+        (13, 1, (234, 51, 35), (234, 51, 35)),
+        (13, 12, (186, 96, 68), (200, 90, 60)),  # Display P3
+        (16, 9, (97, 97, 97), (100, 100, 100)),  # PQ's grey card
+    ],
+)
+def test_a_heif_s_colour_codes_are_applied(tmp_path, transfer, primaries, stored, shown):
+    codes = {"transfer_characteristics": transfer, "color_primaries": primaries, "matrix_coefficients": 6}
+    path = save(tmp_path / "a.heic", np.full((64, 64, 3), stored, np.uint8), save_nclx_profile=True, **codes)
+    assert read_picture(path)[9, 9].tolist() == pytest.approx(shown, abs=2)
 
 
 @pytest.mark.parametrize(
@@ -135,6 +158,25 @@ def test_an_iterator_is_read_once_and_may_reuse_its_buffer():
 def test_a_screenshot_loses_its_bars(tmp_path):
     save_picture(tmp_path / "a.png", np.pad(picture(), ((30, 30), (0, 0), (0, 0))))
     assert error(next(open_source(tmp_path / "a.png").frames()).image, picture()[2:-2]) == 0
+
+
+def test_numbered_frames_and_animations_lose_only_the_bars_that_all_share(tmp_path):
+    boxed = np.pad(picture(), ((30, 30), (0, 0), (0, 0)))
+    for name, last, shown in (("boxed", boxed, picture()[2:-2]), ("open", picture((96, 124)), picture((96, 124)))):
+        (folder := tmp_path / name).mkdir()
+        first, *others = frames = [PIL.Image.fromarray(image) for image in (boxed * 0, boxed, last)]
+        first.save(tmp_path / "a.png", save_all=True, append_images=others)
+        for index, frame in enumerate(frames):
+            frame.save(folder / f"{index}.png")
+        for path in (folder, tmp_path / "a.png"):
+            assert error(list(open_source(path).frames())[-1].image, shown) == 0
+
+
+@pytest.mark.parametrize("name", ["a b é 日本.jpg", "100%d.png", "100%03d.tga"])
+def test_a_photo_s_name_is_only_a_name(tmp_path, name):
+    PIL.Image.fromarray(picture()).save(tmp_path / name, quality=98)
+    source = open_source(tmp_path / name)
+    assert source.is_photo and error(next(source.frames()).image, picture()) < 2
 
 
 def test_a_two_to_one_picture_is_a_panorama_only_if_it_closes():

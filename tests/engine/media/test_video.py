@@ -91,23 +91,33 @@ def test_pixel_formats_at_an_odd_size(tmp_path, pixels):
     assert error(first_image(write_clip(tmp_path / "a.mkv", [image], codec="ffv1", pixels=pixels)), image) < 2.5
 
 
-@pytest.mark.parametrize("pixels", ["gray", "gray16le"])
-def test_grey_video(tmp_path, pixels):
-    image = np.repeat(picture()[..., :1], 3, axis=2)
-    path = write_clip(tmp_path / "a.mkv", [image], codec="ffv1", pixels=pixels, color_range=2)
-    assert error(first_image(path), image) < 1
+@pytest.mark.parametrize(
+    ("pixels", "color_range", "code"),
+    [("gray", 2, 200), ("gray", 1, 188), ("gray10le", 1, 751), ("gray16le", 2, 200 * 257), ("gray16le", 0, 200 * 257)],
+)
+def test_grey_video_follows_its_range(tmp_path, pixels, color_range, code):
+    frame = av.VideoFrame.from_ndarray(np.full((48, 64), code, np.uint8 if pixels == "gray" else np.uint16), pixels)
+    path = write_clip(tmp_path / "a.mkv", [frame], codec="ffv1", pixels=pixels, color_range=color_range)
+    assert first_image(path)[9, 9].tolist() == [200, 200, 200]
 
 
-def test_linear_light_is_refused(tmp_path):
-    (tmp_path / "a.pfm").write_bytes(b"PF\n8 8\n-1.0\n" + np.ones((8, 8, 3), "<f4").tobytes())
+@pytest.mark.parametrize(("kind", "channels"), [(b"PF", 3), (b"Pf", 1)])
+def test_linear_light_is_refused(tmp_path, kind, channels):
+    (tmp_path / "a.pfm").write_bytes(kind + b"\n8 8\n-1.0\n" + np.ones((8, 8, channels), "<f4").tobytes())
     with pytest.raises(InputError, match="linear light"):
         open_source(tmp_path / "a.pfm")
 
 
-def test_transparent_video_lies_over_black(tmp_path):
-    frame = av.VideoFrame.from_ndarray(np.full((48, 64, 4), (200, 100, 50, 128), np.uint8), "rgba")
-    path = write_clip(tmp_path / "a.mkv", [frame], codec="ffv1", pixels="bgra")
-    assert first_image(path)[9, 9].tolist() == [100, 50, 25]
+@pytest.mark.parametrize(
+    ("suffix", "codec", "pixels"),
+    [("mkv", "ffv1", "bgra"), ("mov", "prores_ks", "yuva444p10le"), ("webm", "libvpx-vp9", "yuva420p")],
+)
+def test_transparent_video_lies_over_black(tmp_path, suffix, codec, pixels):
+    frames = [av.VideoFrame.from_ndarray(np.full((48, 64, 4), (200, 100, 50, 128), np.uint8), "rgba") for _ in range(9)]
+    source = open_source(write_clip(tmp_path / f"a.{suffix}", frames, codec=codec, pixels=pixels), start=0.6)
+    assert np.array([frame.image[9, 9] for frame in source.frames()]) == pytest.approx(
+        np.full((3, 3), [100, 50, 25]), abs=1
+    )
 
 
 def test_non_square_pixels_are_stretched_before_turning(tmp_path):
@@ -167,14 +177,29 @@ def test_the_main_track_wins_over_cover_art_and_previews(tmp_path):
     assert "2 video tracks" in source.notes[0]
 
 
-def test_interlaced_video_has_no_combs(tmp_path):
+def test_the_default_track_wins_over_a_larger_one(tmp_path):
+    small, large = (write_clip(tmp_path / f"{n}.mp4", numbered(3 * n, (n * 32, n * 24))) for n in (1, 2))
+    tracks = ["-map", 0, "-map", 1, "-c", "copy", "-disposition:v:0", 0, "-disposition:v:1", "default"]
+    ffmpeg("-i", large, "-i", small, *tracks, tmp_path / "a.mkv")
+    source = open_source(tmp_path / "a.mkv")
+    assert source.size == (32, 24) and numbers_of(source) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("order", "first"), [("tff", 0), ("bff", 1)])
+def test_interlaced_video_has_no_combs(tmp_path, order, first):
     woven = np.full((8, 64, 128, 3), 60, np.uint8)
     for field in range(16):
-        woven[field // 2, 1 - field % 2 :: 2, 6 * field : 6 * field + 20] = 200
-    options = {"crf": "8", "x264-params": "bff=1"}
-    frames = list(open_source(write_clip(tmp_path / "a.mp4", list(woven), options=options)).frames())
+        woven[field // 2, (first + field) % 2 :: 2, 6 * field : 6 * field + 20] = 200
+    clip = write_clip(tmp_path / "in.mp4", list(woven), options={"qp": "0"})
+    ffmpeg("-i", clip, "-vf", f"setfield={order}", "-flags", "+ildct", "-crf", 8, tmp_path / "a.mp4")
+    frames = list(open_source(tmp_path / "a.mp4").frames())
     assert [frame.time for frame in frames] == pytest.approx(np.arange(8) / 10)
-    assert error(frames[4].image, np.repeat(woven[4, 1::2], 2, axis=0)) < 1 < error(woven[4, 1::2], woven[4, ::2])
+    assert error(frames[4].image, np.repeat(woven[4, first::2], 2, axis=0)) < 1 < error(woven[4, 1::2], woven[4, ::2])
+
+
+def test_video_too_small_to_deinterlace_is_left_as_it_is(tmp_path):
+    path = write_clip(tmp_path / "a.mp4", numbered(3, (4, 4)), options={"crf": "8", "x264-params": "tff=1"})
+    assert numbers_of(open_source(path)) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("bars", [((20, 20), (0, 0)), ((0, 0), (30, 30))])
@@ -214,7 +239,7 @@ def test_stereo_gives_one_eye(tmp_path, mode, axis, stereo):
     pair = np.concatenate([picture(), picture(seed=1)], axis)
     prepare = lambda track: track.metadata.update(stereo_mode=mode)  # noqa: E731
     source = open_source(write_clip(tmp_path / "a.mkv", [pair], prepare=prepare))
-    assert source.stereo == stereo
+    assert (source.stereo, source.size) == (stereo, (96, 64))
     assert error(next(source.frames()).scaled((96, 64)), picture()) < 2
 
 
@@ -226,15 +251,18 @@ def test_other_projections_are_refused(tmp_path):
         open_source(tmp_path / "a.mp4")
 
 
-@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
-def test_a_truncated_file_yields_its_good_part(tmp_path, suffix):
+@pytest.mark.parametrize(("suffix", "b_frames"), [("mp4", 0), ("mp4", 3), ("mkv", 3), ("flv", 3), ("avi", 0)])
+def test_a_truncated_file_yields_its_good_part(tmp_path, suffix, b_frames):
     frames = [picture(seed=seed) for seed in range(40)]
-    path = write_clip(tmp_path / f"a.{suffix}", frames, options={"crf": "8", "bf": "0"})
+    path = write_clip(
+        tmp_path / f"a.{suffix}",
+        frames,
+        options={"crf": "8", "x264-params": f"bframes={b_frames}:b-adapt=0:scenecut=0"},
+    )
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     source = open_source(path)
-    images = [frame.image for frame in source.frames()]
-    assert 15 < len(images) < 35
-    assert max(map(error, images[:-1], frames)) < 2
+    errors = [error(frame.image, frames[round(frame.time * 10)]) for frame in source.frames()]
+    assert 15 < len(errors) < 35 and max(errors) < 2
     assert any("stops at" in note for note in source.notes)
 
 
@@ -256,6 +284,12 @@ def test_damage_gives_frames_or_a_clear_error(tmp_path, suffix):
             with PanoramaWriter(tmp_path / "out.mp4", (64, 48), source.fps, sound_from=source) as writer:
                 for time in times:
                     writer.write(numbered(1)[0], time)
+
+
+def test_a_huge_video_is_refused_from_its_header(tmp_path):
+    (tmp_path / "a.y4m").write_bytes(b"YUV4MPEG2 W16384 H8200 F30:1 Ip C420\nFRAME\n")
+    with pytest.raises(InputError, match="16384×8200 is over the limit"):
+        open_source(tmp_path / "a.y4m")
 
 
 def test_a_video_longer_than_the_limit_is_refused_unless_cut(tmp_path):

@@ -1,3 +1,4 @@
+import re
 import struct
 import threading
 
@@ -7,7 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.engine.media.clips import beeps_in, error, exiftool, ffmpeg, ffprobe, numbered, picture, write_clip
+from tests.engine.media.clips import (
+    beeps_in,
+    error,
+    exiftool,
+    ffmpeg,
+    ffprobe,
+    numbered,
+    numbers_of,
+    picture,
+    write_clip,
+)
 from world360.engine.media import MaskWriter, PanoramaWriter, VideoWriter, open_source, spherical
 from world360.errors import OutputError
 from world360.native.region import Region
@@ -34,6 +45,11 @@ def test_other_tools_see_a_tagged_sphere_in_the_right_colours(tmp_path):
     )
     assert np.abs(np.frombuffer(decoded, np.uint8).reshape(-1, 3) - [10, 200, 30]).max() <= 2
     assert exiftool(path)["ProjectionType"] == "equirectangular"
+
+
+def test_the_spherical_boxes_come_before_the_optional_ones(tmp_path):
+    written = copy(open_source(numbered(1)), tmp_path / "a.mp4").read_bytes()
+    assert re.findall(rb"avcC|st3d|sv3d|colr|btrt", written) == [b"avcC", b"st3d", b"sv3d", b"colr", b"btrt"]
 
 
 def test_a_plain_video_keeps_its_times_and_is_no_sphere(tmp_path):
@@ -97,6 +113,21 @@ def test_sound_stays_in_step_and_ends_with_the_frames(tmp_path, suffix, codec, k
         assert sound.duration * sound.time_base == pytest.approx(video.duration * video.time_base, abs=0.11)
 
 
+def test_edit_lists_keep_the_sound_in_step(tmp_path):
+    """Cutting without encoding hides the frames before the cut; an empty edit holds a track back."""
+    clip = write_clip(tmp_path / "in.mp4", numbered(30), sound=("aac", [0.4, 1.6, 2.6]))
+    delayed = "-itsoffset", 1, "-i", clip, "-i", clip
+    for name, inputs, first, beeps in [
+        ("cut.mp4", ("-ss", 1.3, "-i", clip), 13, [0.3, 1.3]),
+        ("late video.mp4", (*delayed, "-map", "0:v", "-map", "1:a"), 0, [0.6, 1.6]),
+        ("late sound.mp4", (*delayed, "-map", "1:v", "-map", "0:a"), 0, [1.4, 2.6]),
+    ]:
+        ffmpeg(*inputs, "-c", "copy", tmp_path / name)
+        source = open_source(tmp_path / name)
+        assert numbers_of(source) == list(range(first, 30)) and not source.notes
+        assert beeps_in(copy(source, tmp_path / "a.mp4")) == pytest.approx(beeps, abs=0.003)
+
+
 def test_sound_that_starts_before_the_video_is_cut(tmp_path):
     clip = write_clip(tmp_path / "in.mkv", numbered(10), times=1 + np.arange(10) / 10, sound=("flac", [0.5, 1.5]))
     assert beeps_in(copy(open_source(clip), tmp_path / "a.mp4")) == pytest.approx([0.5], abs=0.003)
@@ -120,6 +151,14 @@ def test_no_metadata_of_the_input_is_kept(tmp_path):
     assert b"loci" in clip.read_bytes() and b"private" in clip.read_bytes()
     written = copy(open_source(clip), tmp_path / "a.mp4").read_bytes()
     assert b"loci" not in written and b"private" not in written
+
+
+def test_a_phone_s_location_is_not_kept(tmp_path):
+    clip, place = write_clip(tmp_path / "in.mp4", numbered(5), sound=("aac", [0.1])), "+51.5000-000.1200/"
+    tag = "-movflags", "use_metadata_tags", "-metadata", f"com.apple.quicktime.location.ISO6709={place}"
+    ffmpeg("-i", clip, "-c", "copy", *tag, phone := tmp_path / "phone.mov")
+    assert place.encode() in phone.read_bytes()
+    assert place.encode() not in copy(open_source(phone), tmp_path / "a.mp4").read_bytes()
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError])

@@ -1,6 +1,5 @@
 """From a decoder's planes to upright sRGB. Each plane is cropped and shrunk before any colour is converted."""
 
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -11,12 +10,12 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
 from world360.engine.media.containers import lines_of
-from world360.engine.media.framing import WHOLE, in_pixels
+from world360.engine.media.framing import View, in_pixels
 from world360.engine.media.source import SourceFrame
 from world360.engine.media.tones import HLG, LAST_CODE, PQ, tone_map_for
 from world360.native.arrays import Floats, Image, Size
 from world360.native.colour import map_tones
-from world360.native.planes import Box, resize_plane
+from world360.native.planes import resize_plane
 
 # The red and blue shares of luma, by matrix number in ITU-T H.273.
 _BT709, _BT601, _BT2020 = (0.2126, 0.0722), (0.299, 0.114), (0.2627, 0.0593)
@@ -26,27 +25,6 @@ _PLANAR_YUV = {
     for chroma in (420, 422, 444)
     for kind, depth in (("", ""), ("j", ""), ("", "10le"), ("", "12le"), ("", "16le"))
 }
-
-
-@dataclass(frozen=True)
-class View:
-    """How stored frames are shown: a part is cut out, then transposed, then flipped."""
-
-    box: Box = WHOLE
-    transposed: bool = False
-    flip_x: bool = False
-    flip_y: bool = False
-
-    def turned(self, size: Size) -> Size:
-        """A stored size as it is shown, or the reverse."""
-        return (size[1], size[0]) if self.transposed else size
-
-    def upright(self, pixels: Image) -> Image:
-        if self.transposed:
-            pixels = cv2.transpose(pixels)
-        if self.flip_x or self.flip_y:
-            pixels = cv2.flip(pixels, -1 if self.flip_x and self.flip_y else int(self.flip_x))
-        return np.ascontiguousarray(pixels)
 
 
 class DecodedFrame(SourceFrame):
@@ -61,11 +39,15 @@ class DecodedFrame(SourceFrame):
         self._shares = _luma_shares(frame)
         self._frame = frame if frame.format.name in _PLANAR_YUV else _planar(frame, reformatter)
         self._bits = self._frame.format.components[0].bits
-        self._full_range = self._frame.color_range == ColorRange.JPEG or "yuvj" in self._frame.format.name
+        if self._frame.format.is_rgb:  # FFmpeg copies grey into RGB as it is, whatever its range
+            self._full_range = not (frame.format.name.startswith("gray") and frame.color_range == ColorRange.MPEG)
+        else:
+            self._full_range = self._frame.color_range == ColorRange.JPEG or "yuvj" in self._frame.format.name
 
     def scaled(self, size: Size) -> Image:
         if self._frame.format.is_rgb:  # the planes are green, blue, red
-            order, matrix = (2, 0, 1), np.eye(3, 4) / (2**self._bits - 1)
+            black, span, _ = _levels(self._bits, self._full_range)
+            order, matrix = (2, 0, 1), np.column_stack([np.eye(3), [-black] * 3]) / span
         else:
             order, matrix = (0, 1, 2), _rgb_from_yuv(self._shares, self._bits, self._full_range)
         samples = cv2.merge([self._plane(index, size) for index in order])

@@ -1,7 +1,9 @@
-"""Which part of a stored frame is the picture, and whether that picture is a whole sphere."""
+"""Which part of a stored frame is the picture, which way up it is, and whether it is a whole sphere."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from world360.engine.media.source import SourceFrame, Stereo
@@ -12,6 +14,27 @@ WHOLE: Box = (0.0, 0.0, 1.0, 1.0)  # boxes here are fractions of the frame
 FIRST_EYE: dict[Stereo, Box] = {"mono": WHOLE, "side-by-side": (0, 0, 0.5, 1), "top-bottom": (0, 0, 1, 0.5)}
 
 _BLACK = 10  # the brightest mean level of a line in a bar
+
+
+@dataclass(frozen=True)
+class View:
+    """How stored frames are shown: a part is cut out, then transposed, then flipped."""
+
+    box: Box = WHOLE
+    transposed: bool = False
+    flip_x: bool = False
+    flip_y: bool = False
+
+    def turned(self, size: Size) -> Size:
+        """A stored size as it is shown, or the reverse."""
+        return (size[1], size[0]) if self.transposed else size
+
+    def upright(self, pixels: Image) -> Image:
+        if self.transposed:
+            pixels = cv2.transpose(pixels)
+        if self.flip_x or self.flip_y:
+            pixels = cv2.flip(pixels, -1 if self.flip_x and self.flip_y else int(self.flip_x))
+        return np.ascontiguousarray(pixels)
 
 
 def is_two_to_one(width: float, height: float) -> bool:

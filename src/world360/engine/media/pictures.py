@@ -1,13 +1,10 @@
 """Picture files, read and written by Pillow."""
 
 import io
-import math
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 
@@ -15,29 +12,21 @@ import cv2
 import numpy as np
 import PIL.Image
 import pillow_heif
-from PIL import ExifTags, ImageCms, ImageOps, PngImagePlugin
+from PIL import ExifTags, ImageCms, PngImagePlugin
 
-from world360.engine.media.source import MAX_PIXELS, check_size
+from world360.engine.media.framing import View
+from world360.engine.media.photo_tags import gpano_packet
+from world360.engine.media.source import LINEAR_LIGHT, MAX_PIXELS, check_size
+from world360.engine.media.tones import LAST_CODE, tone_map_for
 from world360.errors import InputError, OutputError
 from world360.files import replacing
-from world360.native.arrays import Image, Mask, Size
-from world360.native.camera import fov_from_focal
+from world360.native.arrays import Image, Mask
+from world360.native.colour import map_tones
 
 pillow_heif.register_heif_opener()
 
 _FORMATS = ["JPEG", "PNG", "GIF", "WEBP", "TIFF", "BMP", "PPM", "AVIF", "HEIF"]
 _PNG_HEADER = 33  # bytes of signature and IHDR
-_FULL_FRAME_DIAGONAL = math.hypot(36, 24)  # mm
-_MM_PER_UNIT = {2: 25.4, 3: 10.0, 4: 1.0}  # by FocalPlaneResolutionUnit
-_GPANO = (
-    '<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?><x:xmpmeta xmlns:x="adobe:ns:meta/">'
-    '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
-    '<rdf:Description rdf:about="" xmlns:GPano="http://ns.google.com/photos/1.0/panorama/"'
-    ' GPano:ProjectionType="equirectangular" GPano:UsePanoramaViewer="True"'
-    ' GPano:FullPanoWidthPixels="{0}" GPano:FullPanoHeightPixels="{1}"'
-    ' GPano:CroppedAreaImageWidthPixels="{0}" GPano:CroppedAreaImageHeightPixels="{1}"'
-    ' GPano:CroppedAreaLeftPixels="0" GPano:CroppedAreaTopPixels="0"/></rdf:RDF></x:xmpmeta><?xpacket end="w"?>'
-)
 
 
 class NotAPicture(InputError):
@@ -52,6 +41,8 @@ def opened(path: Path) -> Iterator[PIL.Image.Image]:
             picture = PIL.Image.open(path, formats=_FORMATS)
         with picture:
             check_size(path, picture.size)
+            if picture.mode == "F":
+                raise InputError(f"{path}: {LINEAR_LIGHT}")
             yield picture
     except InputError:
         raise
@@ -72,9 +63,15 @@ def read_picture(path: str | PathLike[str]) -> Image:
 
 def pixels_of(picture: PIL.Image.Image) -> Image:
     """Decode the current frame to upright sRGB, with what is transparent laid over black."""
-    profile = picture.info.get("icc_profile")
-    if picture.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        picture = ImageOps.exif_transpose(picture)
+    picture.load()  # which turns a TIFF upright, and drops its tag
+    # Pillow's `exif_transpose` also writes the other tags anew, and fails on any of the wrong type.
+    turn = picture.getexif().get(ExifTags.Base.Orientation)
+    view = View(transposed=turn in (5, 6, 7, 8), flip_x=turn in (2, 3, 6, 7), flip_y=turn in (3, 4, 7, 8))
+    return view.upright(_srgb(picture))
+
+
+def _srgb(picture: PIL.Image.Image) -> Image:
+    profile, codes = picture.info.get("icc_profile"), picture.info.get("nclx_profile")  # HEIF may have either
     if picture.mode.startswith("I"):  # 16-bit grey, which Pillow's own conversion would clip
         picture = PIL.Image.fromarray(np.uint8(np.asarray(picture).clip(0, 65535) / 257 + 0.5))
     alpha = picture.convert("RGBA").getchannel("A") if picture.has_transparency_data else None
@@ -83,6 +80,10 @@ def pixels_of(picture: PIL.Image.Image) -> Image:
     if profile and (transform := _to_srgb(profile, picture.mode)):
         picture = transform.apply(picture)
     image = np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
+    if codes and not profile:
+        tags = codes["transfer_characteristics"], codes["color_primaries"], codes["matrix_coefficients"]
+        if tone_map := tone_map_for(*tags):
+            image = map_tones(np.rint(np.linspace(0, LAST_CODE, 256)).astype(np.uint16)[image], tone_map)
     return image if alpha is None else cv2.multiply(image, np.asarray(alpha.convert("RGB")), scale=1 / 255)
 
 
@@ -96,40 +97,11 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     return None
 
 
-def exif_fov_x(picture: PIL.Image.Image, size: Size) -> float | None:
-    """The field of view across `size`, the upright picture, if EXIF gives the lens and the sensor."""
-    tags, tag = picture.getexif().get_ifd(ExifTags.IFD.Exif), ExifTags.Base
-
-    def number(name: int) -> float:
-        value = tags.get(name)
-        return float(value) if isinstance(value, Real) and float(value) > 0 else 0.0
-
-    # Both ways give the focal length as a share of the diagonal, which rotating and resizing leave alone.
-    share = number(tag.FocalLengthIn35mmFilm) / _FULL_FRAME_DIAGONAL
-    if not share:
-        diagonal = math.hypot(number(tag.ExifImageWidth), number(tag.ExifImageHeight)) or math.hypot(*size)
-        unit = _MM_PER_UNIT.get(int(number(tag.FocalPlaneResolutionUnit)), 25.4)
-        share = number(tag.FocalLength) * number(tag.FocalPlaneXResolution) / unit / diagonal
-    fov = fov_from_focal(share * math.hypot(*size), size[0]) if share else 0
-    return fov if 1 < fov < 150 else None
-
-
-def gpano_coverage(picture: PIL.Image.Image) -> float | None:
-    """The share of the horizon that a picture tagged as equirectangular covers; None if it is not so tagged."""
-    xmp = picture.info.get("xmp")
-    tags = dict(re.findall(rb"GPano:(\w+)(?:\s*=\s*[\"']|>)([\w.]+)", xmp if isinstance(xmp, bytes) else b""))
-    if tags.get(b"ProjectionType") != b"equirectangular":
-        return None
-    with suppress(KeyError, ValueError, ZeroDivisionError):
-        return float(tags[b"CroppedAreaImageWidthPixels"]) / float(tags[b"FullPanoWidthPixels"])
-    return 1.0
-
-
 def save_picture(path: str | PathLike[str], image: Image | Mask, *, panoramic: bool = False) -> None:
     """Write RGB, grey or a mask, in the format of the suffix. A panorama is tagged for 360° viewers."""
     path = Path(path)
     pixels = np.where(image, np.uint8(255), np.uint8(0)) if image.dtype == bool else image
-    xmp = _GPANO.format(image.shape[1], image.shape[0]).encode() if panoramic else b""
+    xmp = gpano_packet((image.shape[1], image.shape[0])) if panoramic else b""
     try:
         with replacing(path) as partial:
             if path.suffix.lower() == ".png":

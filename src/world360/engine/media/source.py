@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 MAX_PIXELS = 16384 * 8192
 MAX_SECONDS = 24 * 3600
 DEFAULT_FPS = Fraction(30)
+LINEAR_LIGHT = "holds linear light, not a finished picture; export it as sRGB"
 _TIME_SLACK = 1e-4  # seconds; a frame at 0.1 s is kept by start=0.1, however either was rounded
 
 Stereo = Literal["mono", "top-bottom", "side-by-side"]

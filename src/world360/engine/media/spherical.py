@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 _HEADER = struct.Struct(">I4s")
-_TO_SAMPLE_ENTRY = (b"mdia", b"minf", b"stbl", b"stsd", b"avc1")
+# V2 goes right after the codec's set-up: it must come before the sample entry's optional boxes.
+_BEFORE_V2 = (b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"avc1", b"avcC")
+_BEFORE_V1 = (b"trak", b"mdia")
 _FIELDS_BEFORE_CHILDREN = {b"stsd": 8, b"avc1": 78}  # bytes
 
 
@@ -43,30 +45,33 @@ def mark_spherical(path: Path) -> None:
         end = path.stat().st_size
         start, size = next(((at, size) for kind, at, size in _boxes(file, 0, end) if kind == b"moov"), (0, 0))
         file.seek(start)
-        header = marked(file.read(size)[_HEADER.size :])
+        header = _marked(file.read(size)[_HEADER.size :])
         file.seek(start)
         file.write(header)
 
 
-def marked(movie: bytes) -> bytes:
+def _marked(movie: bytes) -> bytes:
     """From the contents of a `moov` box, a marked `moov` and a `free` box that together are as long as it was."""
     children = [child for child in _children(movie) if child[0] != b"udta"]
-    kept = _append(b"".join(_box(*child) for child in children), (b"trak", *_TO_SAMPLE_ENTRY), _V2)
-    kept = _append(kept, (b"trak",), _V1)
+    kept = _insert(_insert(_joined(children), _BEFORE_V2, _V2), _BEFORE_V1, _V1)
     spare = len(movie) - len(kept) - _HEADER.size
     if spare < 0:
         raise ValueError("the MP4 header has no room for the spherical boxes")
     return _box(b"moov", kept) + _box(b"free", bytes(spare))
 
 
-def _append(siblings: bytes, path: tuple[bytes, ...], extra: bytes) -> bytes:
-    """A run of boxes, with `extra` added inside the first that `path` leads to."""
-    if not path:
-        return siblings + extra
+def _insert(siblings: bytes, path: tuple[bytes, ...], extra: bytes) -> bytes:
+    """A run of boxes, with `extra` added after the first box that `path` leads to."""
     children = _children(siblings)
     index = [kind for kind, _ in children].index(path[0])
+    if len(path) == 1:
+        return _joined(children[: index + 1]) + extra + _joined(children[index + 1 :])
     body, fields = children[index][1], _FIELDS_BEFORE_CHILDREN.get(path[0], 0)
-    children[index] = path[0], body[:fields] + _append(body[fields:], path[1:], extra)
+    children[index] = path[0], body[:fields] + _insert(body[fields:], path[1:], extra)
+    return _joined(children)
+
+
+def _joined(children: list[tuple[bytes, bytes]]) -> bytes:
     return b"".join(_box(*child) for child in children)
 
 

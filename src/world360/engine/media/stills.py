@@ -14,14 +14,16 @@ import numpy as np
 from PIL import ImageSequence
 
 from world360.engine.media import framing
-from world360.engine.media.pictures import exif_fov_x, gpano_coverage, opened, pixels_of, read_picture
+from world360.engine.media.photo_tags import exif_fov_x, gpano_coverage
+from world360.engine.media.pictures import opened, pixels_of, read_picture
 from world360.engine.media.source import Source, SourceFrame, Span, check_size
 from world360.errors import InputError
 from world360.native.arrays import Image, Size
 from world360.native.planes import Box, resize_plane
 from world360.native.resize import resize
 
-_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".avif", ".heic", ".heif"}
+_SUFFIXES = {f".{suffix}" for suffix in "jpg jpeg png webp tif tiff bmp ppm pgm avif heic heif hif".split()}  # noqa: SIM905
+_BAR_SAMPLES = 4  # of a folder's pictures, about
 
 
 class PictureFrame(SourceFrame):
@@ -83,6 +85,15 @@ class _Pictures(Source):
         self.exif_fov_x = None if self.is_panorama else fov_x
         return pixels
 
+    def _remove_bars(self, first: Image, others: Iterable[tuple[float, Image]] = ()) -> None:
+        if self.is_panorama or self.exif_fov_x:  # cameras add no bars
+            return
+        alike = chain([first], (pixels for _, pixels in others if pixels.shape == first.shape))
+        self._box = framing.inside_bars(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) for pixels in alike)
+        if self._box != framing.WHOLE:
+            self.size = _size_of(_crop(first, self._box))
+            self._note_bars()
+
 
 class Photo(_Pictures):
     is_photo = True
@@ -91,11 +102,7 @@ class Photo(_Pictures):
     def __init__(self, path: Path) -> None:
         super().__init__(path.name, path)
         self._pixels = self._describe_file(path)
-        if not self.is_panorama and self.exif_fov_x is None:  # a screenshot, perhaps; cameras add no bars
-            self._box = framing.inside_bars([cv2.cvtColor(self._pixels, cv2.COLOR_RGB2GRAY)])
-            if self._box != framing.WHOLE:
-                self.size = _size_of(_crop(self._pixels, self._box))
-                self._note_bars()
+        self._remove_bars(self._pixels)
 
     def _pictures(self) -> Iterable[tuple[float, Image]]:
         return [(0.0, self._pixels)]
@@ -116,6 +123,7 @@ class Animation(_Pictures):
         self._describe(first[1])
         with opened(path) as picture:
             self._set_length(span, float(getattr(picture, "n_frames", 1) / self.fps))
+        self._remove_bars(first[1], self._pictures())
 
     def _pictures(self) -> Iterator[tuple[float, Image]]:
         return self._span.cut(self._all())
@@ -148,10 +156,11 @@ class Folder(_Pictures):
         if not self._files:
             raise self._no_frames(span, float(len(files) / fps))
         self._set_length(Span(), float(len(self._files) / fps))
-        self._describe_file(self._files[0][1])
+        first = self._describe_file(self._files[0][1])
+        self._remove_bars(first, self._pictures(step=max(len(self._files) // _BAR_SAMPLES, 1)))
 
-    def _pictures(self) -> Iterator[tuple[float, Image]]:
-        for time, file in self._files:
+    def _pictures(self, step: int = 1) -> Iterator[tuple[float, Image]]:
+        for time, file in self._files[::step]:
             try:
                 yield time, read_picture(file)
             except InputError:

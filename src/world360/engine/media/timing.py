@@ -16,6 +16,7 @@ from world360.engine.media.source import DEFAULT_FPS
 Timed = tuple[float, av.VideoFrame]
 
 LONGEST_GAP = 10.0  # seconds; in a broadcast stream a longer one is a jump of the clock, and key frames come sooner
+_SMALLEST_INTERLACED = 16  # pixels; the filter refuses a plane of under 3 columns or 4 lines
 
 
 def is_broadcast(container: InputContainer) -> bool:
@@ -91,13 +92,14 @@ def _stamped_in_order(frames: Iterable[av.VideoFrame], delay: int) -> Iterator[a
 
 def _deinterlaced(frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
     """One progressive frame for each frame, at the time of its first field."""
-    for (interlaced, *_), run in groupby(frames, lambda f: (f.interlaced_frame, f.width, f.height, f.format.name)):
-        if not interlaced:
+    kinds = groupby(frames, lambda frame: (frame.interlaced_frame, frame.width, frame.height, frame.format.name))
+    for (interlaced, width, height, _), run in kinds:
+        if not interlaced or min(width, height) < _SMALLEST_INTERLACED:
             yield from run
             continue
         first = next(run)
         graph = av.filter.Graph()
-        entry = graph.add_buffer(width=first.width, height=first.height, format=first.format, time_base=first.time_base)
+        entry = graph.add_buffer(width=width, height=height, format=first.format, time_base=first.time_base)
         graph.link_nodes(entry, graph.add("bwdif", "mode=send_frame"), graph.add("buffersink")).configure()
         for frame in chain([first], run, [None]):
             graph.vpush(frame)

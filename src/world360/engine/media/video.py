@@ -15,8 +15,9 @@ from av.video.reformatter import VideoReformatter
 
 from world360.engine.media import framing, timing
 from world360.engine.media.containers import DECODER_LIMITS, open_container
-from world360.engine.media.decoded import DecodedFrame, View
-from world360.engine.media.source import Source, SourceFrame, Span, Stereo, check_size
+from world360.engine.media.decoded import DecodedFrame
+from world360.engine.media.framing import View
+from world360.engine.media.source import LINEAR_LIGHT, Source, SourceFrame, Span, Stereo, check_size
 from world360.engine.media.timing import Timed
 from world360.engine.media.tones import BT2020, UNTAGGED
 from world360.native.planes import Box
@@ -25,6 +26,7 @@ _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would draw these 
 _PICTURE_FORMATS = ("image2", "_pipe")  # how their names end
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
 _FLOATING_POINT = ("f16le", "f32le", "f16be", "f32be")  # how their names end
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 _SAMPLE_EFFORT = 30  # frames decoded, at most, to reach a sample
 _REORDERING = 0.5  # seconds; frames shown just before a key frame may need the one before it
 _DAMAGED = "is damaged; frames that cannot be decoded are left out"
@@ -62,13 +64,13 @@ class Video(Source):
 
     def _decode(self, container: InputContainer, track: av.VideoStream) -> Iterator[av.VideoFrame]:
         """Every frame that can be had. Damage is noted with the next good frame: with none, the error says it all."""
-        damaged = False
+        decoder, damaged = _decoder_of(track), False
         try:
             for packet in container.demux(track):
                 if packet.is_corrupt and not timing.is_broadcast(container):
                     continue  # cut off by the end of the file; its error would lose the frames still in the decoder
                 try:
-                    frames = packet.decode()
+                    frames = decoder.decode(packet)
                 except av.FFmpegError:
                     damaged = True
                     continue
@@ -79,7 +81,7 @@ class Video(Source):
             cause = "no answer" if isinstance(error, av.ExitError) else error.strerror
             self._note(f"could not be read to its end ({cause})")
             with suppress(av.FFmpegError):
-                yield from track.decode(None)
+                yield from decoder.decode(None)
 
     def _timed(self, container: InputContainer, track: av.VideoStream) -> Iterator[Timed]:
         return timing.timed(self._decode(container, track), container, track, self.fps)
@@ -87,7 +89,7 @@ class Video(Source):
     def _read_tags(self, track: av.VideoStream, frame: av.VideoFrame) -> None:
         """Set the view and the size from the display matrix, the pixel shape and the 3D and 360° tags."""
         if frame.format.name.endswith(_FLOATING_POINT):
-            raise self._error("holds linear light, not a finished picture; export it as sRGB")
+            raise self._error(LINEAR_LIGHT)
         tags = frame.side_data
         if (matrix := tags.get("DISPLAYMATRIX")) is not None:
             a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # x' = ax + cy, y' = bx + dy
@@ -213,6 +215,17 @@ class VideoFile(Video):
         if (box := framing.inside_bars(frame.grey(self._stored) for frame in frames)) != framing.WHOLE:
             self._cut(box)
             self._note_bars()
+
+
+def _decoder_of(track: av.VideoStream) -> av.VideoCodecContext:
+    """FFmpeg's own decoders ignore the alpha of a WebM, and would show the colours that it hides."""
+    tags = {name.lower(): value for name, value in track.metadata.items()}
+    if tags.get("alpha_mode") != "1" or track.codec_context.name not in _ALPHA_DECODERS:
+        return track.codec_context
+    decoder = av.CodecContext.create(_ALPHA_DECODERS[track.codec_context.name], "r")
+    assert isinstance(decoder, av.VideoCodecContext)
+    decoder.options.update(DECODER_LIMITS)
+    return decoder
 
 
 def _prominence(track: av.VideoStream) -> tuple[bool, bool, int]:
