@@ -3,10 +3,12 @@ import shutil
 import struct
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import zstandard
 from scipy.spatial.transform import Rotation
 
 from tests.splat_reference import covariances, random_splats, read_ply
@@ -66,14 +68,15 @@ def test_nothing_that_is_not_finite_reaches_a_file(tmp_path, suffix, bad):
 
 
 def test_a_ply_from_another_tool_reads_the_same():
-    """Big-endian doubles in another order, no normals, an extra property, a comment and Windows line ends."""
+    """Big-endian doubles in another order, no normals, an extra property, no faces, a comment and CRLF."""
     splats = random_splats(9)
     rows = read_ply(splats.to_ply(0))
     names = [name for name in reversed(rows.dtype.names) if not name.startswith("n")]
     header = ["ply", "format binary_big_endian 1.0", "comment déjà vu", "element vertex 9", "property uchar label"]
     table = np.zeros(9, [("label", "u1"), *((name, ">f8") for name in names)])
     table[names] = rows[names]
-    text = "\r\n".join([*header, *(f"property double {name}" for name in names), "end_header", ""])
+    header += [*(f"property double {name}" for name in names), "element face 0", "property list uchar int vertex_index"]
+    text = "\r\n".join([*header, "end_header", ""])
     assert Splats.from_ply(text.encode() + table.tobytes()).to_ply() == splats.to_ply()
 
 
@@ -84,6 +87,7 @@ def test_files_that_cannot_be_used_are_named(tmp_path):
         ("empty.ply", b"", "not a PLY"),
         ("short.ply", good[:-1], "cut short"),
         ("points.ply", good.replace(b"scale_0", b"other_0"), "no property scale_0"),
+        ("twice.ply", good.replace(b"float nx", b"float ny"), "a line that cannot be read"),
         ("text.ply", good.replace(b"binary_little_endian", b"ascii"), "is text"),
         ("mesh.ply", good.replace(b"end_h", b"element face 1\nproperty list uchar int v\nend_h"), "a mesh"),
         ("huge.ply", good.replace(b"vertex 9", b"vertex 999999999999"), "the limit is"),
@@ -98,6 +102,30 @@ def test_files_that_cannot_be_used_are_named(tmp_path):
         Splats.load(tmp_path / "absent.ply")
     with pytest.raises(OutputError, match="absent"):
         random_splats(1).save(tmp_path / "absent" / "a.ply")
+
+
+def test_a_file_over_the_limit_is_not_read_past_its_header(tmp_path):
+    header = random_splats(1).to_ply().replace(b"vertex 1", b"vertex %d" % (MAX_SPLATS + 1))
+    (tmp_path / "a.ply").write_bytes(header + bytes(20_000_000))
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="the limit is"):
+            Splats.load(tmp_path / "a.ply")
+        assert tracemalloc.get_traced_memory()[1] < 5_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_spz_4_skips_unknown_extensions_and_refuses_other_axes():
+    def one_splat(axes):
+        records = struct.pack("<II3s", 0x12340001, 3, b"abc") + struct.pack("<III", 0xADBE0003, 4, axes)
+        header = struct.pack("<4sIIBBBBI12x", b"NGSP", 4, 1, 0, 0, 2, 1, 32 + len(records))
+        frame = zstandard.compress(bytes([1, 0, 0, 2, 0, 0, 3, 0, 0]) + bytes(11))
+        return header + records + struct.pack("<QQ", len(frame), 20) + frame
+
+    assert Splats.from_spz(one_splat(axes=4)).means.tolist() == [[1, -2, -3]]
+    with pytest.raises(InputError, match="axes of its own"):
+        Splats.from_spz(one_splat(axes=6))
 
 
 def fuzz(data, read, wrap=bytes, rounds=300):

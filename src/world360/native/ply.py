@@ -1,8 +1,9 @@
 """The PLY form of splats: the standard 3DGS layout both ways, and SuperSplat's compressed one for reading."""
 
+import io
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,29 +51,39 @@ def encode(splats: Splats) -> bytes:
     return b"".join(["\n".join(header).encode(), np.concatenate(columns, axis=1, dtype="<f4").ravel().data])
 
 
-def decode(data: bytes) -> Splats:
-    tables = _read_tables(data)
+def decode(file: BinaryIO) -> Splats:
+    """Splats that hold a NaN are left out."""
+    tables = _read_tables(file)
     if "vertex" not in tables:
         raise InputError("the PLY file has no vertices")
-    with np.errstate(all="ignore"):  # the caller drops what is not finite
-        return _from_compressed(tables) if "chunk" in tables else _from_standard(tables["vertex"])
+    with np.errstate(all="ignore"):
+        return (_from_compressed(tables) if "chunk" in tables else _from_standard(tables["vertex"])).finite()
 
 
 def _numbered(prefix: str, count: int) -> list[str]:
     return [f"{prefix}_{index}" for index in range(count)]
 
 
-def _read_tables(data: bytes) -> dict[str, Table]:
-    if not data.startswith(b"ply"):
+def _read_tables(file: BinaryIO) -> dict[str, Table]:
+    start = file.read(MAX_HEADER_BYTES)
+    if not start.startswith(b"ply"):
         raise InputError("not a PLY file")
-    end = data.find(b"\nend_header", 0, MAX_HEADER_BYTES)
-    offset = data.find(b"\n", end + 1, MAX_HEADER_BYTES) + 1
+    end = start.find(b"\nend_header")
+    offset = start.find(b"\n", end + 1) + 1
     if end < 0 or not offset:
         raise InputError(f"the PLY header does not end within {MAX_HEADER_BYTES:,} bytes")
+    elements = _read_elements(start[:end].decode("ascii", "replace"))
+    if offset + sum(rows * row.itemsize for _, rows, row in elements) > file.seek(0, io.SEEK_END):
+        raise InputError("the PLY file is cut short")
+    file.seek(offset)
+    return {name: np.frombuffer(file.read(rows * row.itemsize), row) for name, rows, row in elements}
 
+
+def _read_elements(header: str) -> list[tuple[str, int, np.dtype]]:
+    """The name, length and row type of each."""
     order = ""
     elements: list[tuple[str, int, dict[str, str]]] = []
-    for line in data[:end].decode("ascii", "replace").splitlines()[1:]:
+    for line in header.splitlines()[1:]:
         match line.split():
             case [] | ["comment" | "obj_info", *_]:
                 pass
@@ -84,21 +95,13 @@ def _read_tables(data: bytes) -> dict[str, Table]:
                 check_count(int(count))
                 elements.append((name, int(count), {}))
             case ["property", "list", *_]:
-                raise InputError("the PLY file holds a mesh, not splats")
-            case ["property", kind, name] if elements and kind in _TYPES:
+                if not elements or elements[-1][1]:  # mesh editors write an element of no faces
+                    raise InputError("the PLY file holds a mesh, not splats")
+            case ["property", kind, name] if elements and kind in _TYPES and name not in elements[-1][2]:
                 elements[-1][2][name] = order + _TYPES[kind]
             case _:
                 raise InputError(f"the PLY header has a line that cannot be read: {line[:60]!r}")
-
-    tables = {}
-    for name, rows, properties in elements:
-        if properties:
-            row = np.dtype(list(properties.items()))
-            if offset + rows * row.itemsize > len(data):
-                raise InputError("the PLY file is cut short")
-            tables[name] = np.frombuffer(data, row, rows, offset)
-            offset += rows * row.itemsize
-    return tables
+    return [(name, rows, np.dtype(list(properties.items()))) for name, rows, properties in elements if properties]
 
 
 def _columns(table: Table, names: Iterable[str], dtype: type = np.float32) -> NDArray[Any]:  # [N, len(names)]

@@ -1,5 +1,6 @@
 """Gaussian splats as plain arrays, in the units of a standard 3DGS PLY."""
 
+import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -148,14 +149,14 @@ class Splats:
         """Read a standard or a SuperSplat-compressed PLY. Splats that hold a NaN are left out."""
         from world360.native import ply
 
-        return ply.decode(data).finite()
+        return ply.decode(io.BytesIO(data))
 
     @staticmethod
     def from_spz(data: bytes) -> "Splats":
         """Read SPZ version 2, 3 or 4."""
         from world360.native import spz
 
-        return spz.decode(data)
+        return spz.decode(io.BytesIO(data))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a .ply or .spz file, whole or not at all."""
@@ -172,12 +173,15 @@ class Splats:
     @staticmethod
     def load(path: str | PathLike[str]) -> "Splats":
         """Read a .ply or .spz file."""
+        from world360.native import ply, spz
+
         path = Path(path)
-        decode = {".ply": Splats.from_ply, ".spz": Splats.from_spz}.get(path.suffix.lower())
+        decode = {".ply": ply.decode, ".spz": spz.decode}.get(path.suffix.lower())
         if decode is None:
             raise InputError(f"{path}: splats are read from .ply or .spz")
         try:
-            return decode(path.read_bytes())
+            with path.open("rb") as file:
+                return decode(file)
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from error
         except InputError as error:

@@ -5,6 +5,7 @@ import io
 import math
 import struct
 import zlib
+from typing import Any, BinaryIO
 
 import numpy as np
 import zstandard
@@ -23,6 +24,7 @@ from world360.native.splats import (
 _MAGIC = b"NGSP"
 _HEADER = struct.Struct("<4sIIBBBB")  # magic, version, splats, degree, fractional bits, flags, streams
 _SPZ_FROM_WORLD = np.diag([1.0, -1.0, -1.0])  # its own inverse
+_AXES_EXTENSION, _USUAL_AXES = 0xADBE0003, (0, 4)  # unspecified; right, up, back
 _COLOUR_SCALE = 0.15
 _FRACTIONAL_BITS = 12  # a quarter of a millimetre, out to 2 km; a larger world gets fewer
 _LARGEST_FIXED = 2**23 - 1
@@ -48,11 +50,13 @@ def encode(splats: Splats) -> bytes:
     return gzip.compress(b"".join([header, *(section.tobytes() for section in sections)]), compresslevel=2, mtime=0)
 
 
-def decode(data: bytes) -> Splats:
+def decode(file: BinaryIO) -> Splats:
     try:
         # Up to version 3 the whole file is one gzip stream. Version 4 has a plain header, then Zstandard frames.
-        stream = io.BytesIO(data) if data.startswith(_MAGIC) else gzip.GzipFile(fileobj=io.BytesIO(data))
-        magic, version, count, degree, bits, _, streams = _HEADER.unpack(stream.read(_HEADER.size))
+        is_plain = file.read(len(_MAGIC)) == _MAGIC
+        file.seek(0)
+        body: Any = file if is_plain else gzip.GzipFile(fileobj=file)
+        magic, version, count, degree, bits, _, streams = _HEADER.unpack(body.read(_HEADER.size))
         if magic != _MAGIC:
             raise InputError("not an SPZ file")
         if version not in (2, 3, 4):
@@ -60,11 +64,11 @@ def decode(data: bytes) -> Splats:
         if degree > 4 or bits > 24:
             raise InputError("the SPZ header is damaged")
         check_count(count)
-        body: io.BufferedIOBase | zstandard.ZstdDecompressionReader = stream
         if version == 4:
-            (contents,) = struct.unpack("<I", stream.read(4))
-            frames = memoryview(data)[contents + 16 * streams :]
-            body = zstandard.ZstdDecompressor().stream_reader(frames, read_across_frames=True)
+            (contents,) = struct.unpack("<I12x", body.read(16))  # where the table of contents starts
+            _check_axes(file, contents)
+            file.seek(contents + 16 * streams)
+            body = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
         sections = []
         for width in (9, 1, 3, 3, 3 if version == 2 else 4, 3 * ((degree + 1) ** 2 - 1)):
             section = body.read(count * width)
@@ -86,6 +90,16 @@ def decode(data: bytes) -> Splats:
         logits_from_opacities(alphas[:, 0] / 255),
         np.concatenate([base, higher], axis=1),
     ).transformed(_SPZ_FROM_WORLD)
+
+
+def _check_axes(file: BinaryIO, end: int) -> None:
+    """Go through the extension records, one of which may declare other axes."""
+    while file.tell() < end:
+        kind, length = struct.unpack("<II", file.read(8))
+        if kind != _AXES_EXTENSION:
+            file.seek(length, io.SEEK_CUR)
+        elif struct.unpack("<I", file.read(4))[0] not in _USUAL_AXES:
+            raise InputError("the SPZ file declares axes of its own; save it with the default ones (RUB), or as PLY")
 
 
 def _quantise(values: Floats) -> Bytes:
