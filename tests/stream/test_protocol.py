@@ -105,6 +105,14 @@ def test_h264_declares_its_colours():
     assert np.abs(decoded.to_ndarray(format="rgb24").astype(int) - flat).max() <= 3
 
 
+def test_h264_of_an_odd_size_is_called_malformed():
+    encoder = av.CodecContext.create("libx264", "w")
+    encoder.width, encoder.height, encoder.pix_fmt, encoder.options = 33, 17, "yuv444p", {"tune": "zerolatency"}
+    (packet,) = encoder.encode(av.VideoFrame.from_ndarray(np.zeros((17, 33, 3), np.uint8)))
+    with pytest.raises(messages.MalformedMessage, match="33×17"):
+        pictures.H264Decoder().decode(bytes(packet))
+
+
 def test_malformed_messages_are_skipped(caplog):
     jpeg = pictures.encode_jpeg(picture(0))
     size_at = jpeg.index(b"\xff\xc0") + 5

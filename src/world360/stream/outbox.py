@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from contextlib import suppress
 
 from world360.stream.messages import ChunkHeader, FrameHeader, Packet
 
@@ -47,11 +48,9 @@ class Outbox:
     async def get(self) -> Packet:
         while (packet := self._take()) is None:
             self._changed.clear()
-            try:
+            with suppress(TimeoutError):
                 async with asyncio.timeout(self._jpeg_due - time.monotonic() if self._queues["jpeg"] else None):
                     await self._changed.wait()
-            except TimeoutError:
-                pass
         return packet
 
     def _take(self) -> Packet | None:

@@ -119,6 +119,8 @@ class H264Decoder:
             raise MalformedMessage("an empty H.264 packet")
         try:
             (frame,) = self._codec.decode(av.Packet(data))
+            if frame.width % 2 or frame.height % 2:
+                raise ValueError(f"an odd size, {frame.width}×{frame.height}")
             return cv2.cvtColor(frame.to_ndarray(format="yuv420p"), cv2.COLOR_YUV2RGB_I420)
         except (av.FFmpegError, ValueError) as error:
             raise MalformedMessage(f"damaged H.264: {error}") from error

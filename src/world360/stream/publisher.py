@@ -34,6 +34,8 @@ from world360.stream.messages import (
 from world360.stream.pictures import H264Encoder, encode_jpeg, encode_mask
 from world360.stream.sockets import ServerSockets
 
+_SNAPSHOT_ORDER = ("status", "mask", "pose", "jpeg", "splats")
+
 # All in seconds.
 _GRACE = 0.6  # for clients that were waiting to connect: ZeroMQ retries within 0.2, and Windows within 0.5
 _FRAME_GAP = 0.002  # at least, so that a burst of tiny frames cannot outrun ZeroMQ's own thread
@@ -253,9 +255,6 @@ class Publisher:
             header = MaskHeader(run=self._run, sequence=self._observed_since)
             self._encoded[topic] = Packet(topic, header, encode_mask(self._observed))
         return [self._encoded[topic]] if topic in self._encoded else []
-
-
-_SNAPSHOT_ORDER = ("status", "mask", "pose", "jpeg", "splats")
 
 
 def _short(text: str) -> str:

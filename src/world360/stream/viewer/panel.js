@@ -10,7 +10,7 @@ export function setText(id, text) {
   node.hidden = !text;
 }
 
-export function setPressed(id, isPressed) {
+function setPressed(id, isPressed) {
   element(id).setAttribute("aria-pressed", isPressed);
 }
 
