@@ -156,6 +156,15 @@ def test_edit_list_hides_frames(tmp_path):
     assert not source.notes
 
 
+def test_video_that_is_shorter_than_its_sound_is_not_called_truncated(tmp_path):
+    video = write_clip(tmp_path / "video.mp4", numbered(10))
+    sound = write_clip(tmp_path / "sound.mp4", numbered(40), sound=("aac", [1]))
+    ffmpeg("-itsoffset", 1, "-i", video, "-i", sound, "-map", "0:v", "-map", "1:a", "-c", "copy", tmp_path / "a.mkv")
+    source = open_source(tmp_path / "a.mkv")
+    assert numbers_of(source) == list(range(10))
+    assert (source.frame_count, source.notes) == (10, [])
+
+
 def test_joined_streams_change_size_and_restart_their_clock(tmp_path):
     wide, square = picture((96, 64)), picture((192, 192), seed=1)
     parts = [write_clip(tmp_path / f"{i}.ts", [image] * 5).read_bytes() for i, image in enumerate((wide, square))]

@@ -1,6 +1,7 @@
 """When each frame of a track is shown, whatever its container says or leaves out."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
@@ -29,7 +30,20 @@ def duration(container: InputContainer, track: av.VideoStream) -> float | None:
     ticks = track.frames if container.format.name == "avi" else track.duration
     if ticks and track.time_base:
         return float(ticks * track.time_base)
-    return container.duration / av.time_base if container.duration else None
+    if not container.duration:
+        return None
+    whole = container.duration / av.time_base
+    # Matroska's header gives the end of its longest track, which may be the sound. Each track's own is in a tag.
+    if tag := re.fullmatch(r"(\d+):(\d\d):(\d\d\.\d+)", track.metadata.get("DURATION", "")):
+        hours, minutes, seconds = map(float, tag.groups())
+        own = min(3600 * hours + 60 * minutes + seconds, whole) - start_of(track)
+        return own if own > 0 else whole
+    return whole
+
+
+def start_of(track: av.VideoStream) -> float:
+    """In seconds, on the clock that the file's tracks share."""
+    return float((track.start_time or 0) * (track.time_base or 0))
 
 
 def _plausible(rate: Fraction | None) -> Fraction | None:

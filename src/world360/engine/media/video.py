@@ -161,7 +161,7 @@ class VideoFile(Video):
             self.is_photo = container.format.name.endswith(_PICTURE_FORMATS) and next(timed, None) is None
             self._starts_damaged = _DAMAGED in " ".join(self.notes)
             if container.streams.audio:
-                self.sound_start = time + float((track.start_time or 0) * (track.time_base or 0))
+                self.sound_start = time + timing.start_of(track)
             self._read_tags(track, first)
         if self.is_photo:
             self.frame_count = 1
