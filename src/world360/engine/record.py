@@ -14,14 +14,15 @@ from world360.report import Finding, Report
 
 FORMAT = 1
 
-Vector = tuple[float, float, float]
+Number = Annotated[float, msgspec.Meta(gt=-1e15, lt=1e15)]  # so neither NaN nor infinite
+Vector = tuple[Number, Number, Number]
 Side = Annotated[int, msgspec.Meta(gt=0)]
 
 
 class Pose(msgspec.Struct):
     """The input camera at one frame."""
 
-    time: float
+    time: Number
     fov_x: Annotated[float, msgspec.Meta(gt=0, le=360)]
     rotation: tuple[Vector, Vector, Vector]  # world_from_camera, by rows
     position: Vector
@@ -43,7 +44,7 @@ class Origin(msgspec.Struct):
 class Record(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     generator: str
-    fps: Annotated[float, msgspec.Meta(gt=0)]
+    fps: Annotated[float, msgspec.Meta(gt=0, lt=1e15)]
     size: tuple[Side, Side]
     input: str | None = None  # the file's name, without its folder
     input_size: tuple[Side, Side]
@@ -80,9 +81,15 @@ class Record(msgspec.Struct, kw_only=True):
     def load(cls, path: Path) -> "Record":
         try:
             fields = json.loads(path.read_bytes())
-            if msgspec.convert(fields, _Versioned).format != FORMAT:
+            if msgspec.convert(fields, _Versioned, strict=False).format != FORMAT:
                 raise ValueError(f"it is format {fields['format']}, and this world360 reads format {FORMAT}")
-            return msgspec.convert(fields, cls)
+            record = msgspec.convert(fields, cls, strict=False)  # other tools write 1 as 1.0
+            bounds = [*record.shots, len(record.frames)]
+            if bounds[0] != 0 or bounds != sorted(set(bounds)):
+                raise ValueError(f"`shots` must rise from 0, within the {len(record.frames)} frames")
+            return record
+        except NotADirectoryError as error:
+            raise InputError(f"{path.parent}: is a file; give the folder that `world360 generate` made") from error
         except OSError as error:
             raise InputError(f"{path.parent}: not a finished world ({path.name}: {error.strerror})") from error
         except (ValueError, RecursionError, msgspec.ValidationError) as error:

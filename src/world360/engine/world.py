@@ -90,11 +90,14 @@ class World:
             shot = bisect_right(self.record.shots, index) - 1
             yield Frame(index, self.times[index], panorama.image, self.cameras[index], observed, shot)
 
-    def panorama_at(self, seconds: float) -> Image:
-        """The frame that shows at this time."""
+    def index_at(self, seconds: float) -> int:
+        """Of the frame that shows at this time."""
         if not 0 <= seconds <= self.times[-1] + 1 / self.fps:
             raise InputError(f"{self.folder}: has no frame at {seconds} s; it runs from 0 to {self.times[-1]:.2f} s")
-        return next(self._read(self.panorama_path, bisect_right(self.times, seconds + _SLACK) - 1)).image
+        return bisect_right(self.times, seconds + _SLACK) - 1
+
+    def panorama_at(self, seconds: float) -> Image:
+        return next(self._read(self.panorama_path, self.index_at(seconds))).image
 
     def _read(self, path: Path, first: int) -> Iterator[SourceFrame]:
         return open_source(path, start=(self.times[first - 1] + self.times[first]) / 2 if first else 0.0).frames()

@@ -69,10 +69,8 @@ class Landscape:
         height = self.height(np.sin(yaw) * distance, np.cos(yaw) * distance)  # [W, steps]
         outward = np.gradient(height, axis=1) / np.gradient(distance)
         sideways = (np.roll(height, -1, 0) - np.roll(height, 1, 0)) / (distance * (4 * np.pi / width))
-        slope_x, slope_z = (
-            outward * np.sin(yaw) + sideways * np.cos(yaw),
-            outward * np.cos(yaw) - sideways * np.sin(yaw),
-        )
+        slope_x = outward * np.sin(yaw) + sideways * np.cos(yaw)
+        slope_z = outward * np.cos(yaw) - sideways * np.sin(yaw)
 
         # In one column, each row shows the first step whose crest reaches it.
         crest = np.maximum.accumulate(np.arctan((height - EYE) / distance), axis=1) * (width / 2 / np.pi)
@@ -82,9 +80,8 @@ class Landscape:
         ).T
         grid = cv2.merge([np.broadcast_to(distance, height.shape).copy(), height, slope_x, slope_z])
         columns = np.tile(np.arange(width, dtype=np.float32), (rows, 1))
-        return cv2.remap(grid, seen.copy(), columns, cv2.INTER_LINEAR), (crest[:, -1] - wanted[:, None] + 0.5).clip(
-            0, 1
-        )
+        cover = (crest[:, -1] - wanted[:, None] + 0.5).clip(0, 1)
+        return cv2.remap(grid, seen.copy(), columns, cv2.INTER_LINEAR), cover
 
     def hills(self, rays: Floats, ground: Floats, light: Light) -> Floats:  # [N, 3], [N, 4] from `skyline`
         distance, height, slope_x, slope_z = ground.T
