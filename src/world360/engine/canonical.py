@@ -2,13 +2,10 @@
 
 import logging
 import os
-from itertools import accumulate, groupby, islice
-from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 
-from world360.engine import canonical_gravity
 from world360.engine.canonical_layout import as_sphere
 from world360.engine.media import PanoramaWriter, Source, open_source, save_picture
 from world360.engine.media.source import Stereo
@@ -18,12 +15,7 @@ from world360.engine.scene.walk import Walk
 from world360.engine.settings import Settings
 from world360.errors import OutputError
 from world360.native.arrays import Floats
-from world360.native.camera import angles_from_rotation, rotation_from_angles
-from world360.recon.gravity import levelling
-from world360.recon.rig.path import Shot
-from world360.recon.rig_level import spaced
-from world360.recon.rotations import unit
-from world360.report import Finding, Progress, Report, no_progress
+from world360.report import Progress, Report, no_progress
 
 log = logging.getLogger(__name__)
 
@@ -75,32 +67,12 @@ def canonicalize(
 
 
 def _levelled(footage: Footage, progress: Progress) -> tuple[Walk, Report]:
-    """`Walk` levels a shot by its straight edges. One that has too few is levelled here, if it is clearly tilted."""
     walk, report = Walk(footage, Settings(), progress), Report()
     walk.describe(report)
     report.findings.pop("scale", None)
     if len(walk.shots) > 1:
         report.notes[-1] = f"Cuts or lost tracks divide the video into {len(walk.shots)} shots, each levelled alone."
-
-    for shot in walk.shots:
-        if not shot.is_level_measured:  # upright on average over every frame, of which `Walk` looks at a few
-            _level(shot, unit(np.mean([camera.rotation[:, 1] for camera in shot.cameras], axis=0)))
-    starts = zip(walk.shots, accumulate((len(shot.cameras) for shot in walk.shots), initial=0), strict=False)
-    wanted = {start + at for shot, start in starts if not shot.is_level_measured for at in spaced(len(shot.cameras), 3)}
-    for number, frames in groupby(islice(walk.frames(canonical_gravity.SIZE, wanted), len(wanted)), attrgetter("shot")):
-        shot, down = walk.shots[number], canonical_gravity.estimate_down([frame.image for frame in frames])
-        if down is not None:
-            _level(shot, down)
-            if len(shot.cameras) == max(len(each.cameras) for each in walk.shots):
-                detail = "too few straight edges, so estimated from the horizon and what grows upright"
-                report.findings["gravity"] = Finding("horizon", False, detail)
     return walk, report
-
-
-def _level(shot: Shot, down: Floats) -> None:
-    """The first frame keeps its heading."""
-    level = levelling(down)
-    shot.transform(rotation_from_angles(-angles_from_rotation(level @ shot.cameras[0].rotation)[0]) @ level)
 
 
 def _own_size(source: Source) -> tuple[int, int]:

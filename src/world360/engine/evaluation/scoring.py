@@ -15,7 +15,7 @@ from world360.engine.evaluation.trials import Trial
 from world360.native.arrays import Image
 from world360.native.camera import Camera, rotation_from_angles
 from world360.native.remap import erp_to_perspective
-from world360.recon.rig_level import spaced
+from world360.recon.spacing import spaced
 
 _CROPS, _CROP_FOV = 10, 90.0
 _VIDEO_FRAMES = 8  # that the networks see of each video

@@ -11,7 +11,7 @@ from world360.engine.scene.survey import add_colmap, survey_still, weight_of
 from world360.engine.settings import Settings
 from world360.native.camera import Camera
 from world360.native.remap import resize_erp
-from world360.recon.rig_level import spaced
+from world360.recon.spacing import spaced
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Finding, Report
 

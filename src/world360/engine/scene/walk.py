@@ -23,7 +23,7 @@ from world360.recon.depth.stereo import measure_depths
 from world360.recon.rig.keyframes import sight
 from world360.recon.rig.path import Shot, split_at_cuts, trace_shot
 from world360.recon.rig.structure import Sighting, Structure
-from world360.recon.rig_level import spaced
+from world360.recon.spacing import spaced
 from world360.recon.viewpoint import CAMERA_HEIGHT, Viewpoint
 from world360.report import Finding, Progress, Report
 
