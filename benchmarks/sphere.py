@@ -65,10 +65,10 @@ def one_step(folder, device):
 
 def step():
     device, rows = choose_device(), []
-    wan = (1024, checkpoints.WAN_1_3B) if device.is_gpu else (128, checkpoints.TINY)
+    wan = (1024, checkpoints.WAN_1_3B) if device.is_cuda else (128, checkpoints.TINY)
     makers = {
-        "SANA": partial(checkpoints.save_sana, full_size=device.is_gpu),
-        "LTX-Video": partial(checkpoints.save_ltx, full_size=device.is_gpu, view=512 if device.is_gpu else 32),
+        "SANA": partial(checkpoints.save_sana, full_size=device.is_cuda),
+        "LTX-Video": partial(checkpoints.save_ltx, full_size=device.is_cuda, view=512 if device.is_cuda else 32),
         "Wan": lambda folder: checkpoints.save_wan(folder, *wan, vace=False),
     }
     for name, save in makers.items():

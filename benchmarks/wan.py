@@ -46,10 +46,10 @@ SMALL = {"num_layers": 4, "num_attention_heads": 3, "attention_head_dim": 64, "f
 def timed(work, device, rounds):
     """The best seconds of some rounds, after a warm-up on a GPU, and the last result."""
     times = []
-    for _ in range(rounds + device.is_gpu):
+    for _ in range(rounds + device.is_cuda):
         start = time.perf_counter()
         result = work()
-        if device.is_gpu:
+        if device.is_cuda:
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return min(times[-rounds:]), result
@@ -57,7 +57,7 @@ def timed(work, device, rounds):
 
 def peak_gibibytes(device):
     """On a GPU, the most allocated since the last call; on a CPU, what the process holds now."""
-    if not device.is_gpu:
+    if not device.is_cuda:
         return f"{psutil.Process().memory_info().rss / GIB:.2f}"
     peak = torch.cuda.max_memory_allocated()
     torch.cuda.reset_peak_memory_stats()
@@ -103,7 +103,7 @@ def speed(folder, width, device, rounds):
     rows.append(row("Later window", time_window(generator, later)))
     parts(generator, noise, device, rounds)
     held = []
-    for index in range(1, 11 if device.is_gpu else 4):
+    for index in range(1, 11 if device.is_cuda else 4):
         list(generator.generate(replace(later, index=index)))
         held.append(peak_gibibytes(device))
     print_table(["Window", *range(2, len(held) + 2)], [["GiB", *held]])
@@ -200,12 +200,12 @@ def main():
     if "speed" in given.tables:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            if device.is_gpu:
+            if device.is_cuda:
                 small = {"file": checkpoints.save_small_decoder(folder / "small.safetensors").name}
                 checkpoints.save_wan(folder, 1024, WAN_1_3B, 96, dtype=device.dtype, small_decoder=small)
             else:  # the small decoder would be larger than this VAE
                 checkpoints.save_wan(folder, 128, SMALL, 16)
-            speed(folder, 1024 if device.is_gpu else 128, device, given.rounds)
+            speed(folder, 1024 if device.is_cuda else 128, device, given.rounds)
     if "memory" in given.tables:
         memory()
 

@@ -19,9 +19,9 @@ from world360.engine.diffusion.device import choose_device
 from world360.engine.diffusion.float8 import use_float8
 from world360.engine.diffusion.loading import load_part
 from world360.engine.diffusion.models import DEFAULT_MODEL, find_checkpoint
+from world360.engine.diffusion.placement import blocks_of
 from world360.engine.diffusion.tokens import Shortcuts
 from world360.engine.diffusion.vae import PaddedVae, pixels_from_video, video_from_pixels
-from world360.engine.diffusion.wan_transformer import blocks_of
 from world360.engine.diffusion.wan_vae import WanVae
 from world360.engine.generators.wan import WanGenerator
 from world360.engine.media import read_picture, save_picture

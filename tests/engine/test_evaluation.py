@@ -1,18 +1,21 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
 import scipy.linalg
 import torch
 import transformers
+from safetensors.torch import load_file
 
-from tests.scenes import film, panorama
+from tests.scenes import film, pan, panorama
 from world360 import engine, native
 from world360.engine.cli import main
-from world360.engine.evaluation import metrics
+from world360.engine.evaluation import metrics, trials
 from world360.engine.evaluation.networks import Features, TextJudge
 from world360.engine.evaluation.seams import discontinuity
 from world360.engine.media import open_source, read_picture, save_picture
+from world360.engine.settings import Settings
 from world360.errors import InputError, ModelError, OutputError
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -146,3 +149,43 @@ def test_other_work_and_an_empty_folder_are_refused(data, networks, tmp_path):
     with pytest.raises(OutputError, match="--overwrite"):
         engine.evaluate(data, out, features=networks / "dino")
     assert (out / "report.html").read_text() == "mine"
+
+
+def test_real_trajectories_and_varied_photos(data, networks, tmp_path, monkeypatch):
+    (pans := tmp_path / "pans").mkdir()
+    film(pans / "pan.mp4", pan(panorama(), 16, (320, 180), 75, sweep=15)[0], fps=30)  # 30° a second
+    (pans / "broken.mp4").write_bytes(b"not a video")
+    film(data / "slow.mp4", [native.resize_erp(panorama(), (256, 128))] * 4, fps=10)
+    filmed = []
+    monkeypatch.setattr("world360.engine.evaluation.run.film", lambda *a: filmed.append(trials.film(*a)) or filmed[-1])
+    flags = ["--generator", "patch", "--width", "128", "--true-cameras", "--no-level", "--features", networks / "dino"]
+    assert not main([*map(str, ["eval", data, "-o", tmp_path / "out", *flags, "--varied", "--trajectories", pans])])
+
+    assert "Skipped broken.mp4" in json.loads((tmp_path / "out" / "results.json").read_text())["notes"][0]
+    photo, video = ([native.angles_from_rotation(camera.rotation) for camera in trial.cameras] for trial in filmed)
+    assert filmed[0].cameras[0].fov_x != 90 and photo[0][1] != 0
+    np.testing.assert_allclose(np.array(video)[:, 0], [0, 3, 6, 9], atol=1.1)
+
+
+def test_a_video_is_levelled_before_it_is_filmed(tmp_path, monkeypatch):
+    level, tilt = native.resize_erp(panorama(), (512, 256)), native.rotation_from_angles(0, 20, 10)
+    film(tmp_path / "tilted.mp4", [native.rotate_erp(level, tilt)] * 2)
+    monkeypatch.setattr(trials, "canonical_rotations", lambda *_: [tilt.T] * 2)
+    trial = trials.film(tmp_path / "tilted.mp4", Settings(width=512), np.random.default_rng(0), [], False, True)
+    camera, picture = trial.cameras[1], trial.pictures[1]
+    view = native.erp_to_perspective(level, camera.rotation, camera.fov_x, camera.size)
+    assert np.abs(trial.truth[1] - level.astype(int)).mean() < 8 and np.abs(picture - view.astype(int)).mean() < 8
+
+
+def test_a_repository_with_only_pickled_weights_loads(networks, tmp_path, monkeypatch):
+    """As that of CLIP is."""
+    folder = shutil.copytree(networks / "clip", tmp_path / "clip", ignore=shutil.ignore_patterns("*.safetensors"))
+
+    def fetch(_, patterns):
+        if "pytorch_model*.bin" in patterns:
+            torch.save(load_file(networks / "clip" / "model.safetensors"), folder / "pytorch_model.bin")
+        return folder
+
+    monkeypatch.setattr("world360.engine.evaluation.networks.fetch", fetch)
+    pickled, safe = TextJudge("a/b"), TextJudge(str(networks / "clip"))
+    torch.testing.assert_close(pickled._model.state_dict(), safe._model.state_dict())

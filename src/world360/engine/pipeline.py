@@ -10,7 +10,7 @@ from world360.engine.generators.base import WINDOW_FRAMES, Generator
 from world360.engine.journal import Journal
 from world360.engine.launch import process_count
 from world360.engine.live import live_fills
-from world360.engine.locating_shots import Placing, WithoutCameras, check_unplaced, located_fills
+from world360.engine.locating.shots import Placing, WithoutCameras, check_unplaced, located_fills
 from world360.engine.media import Source
 from world360.engine.memory import SphereMemory, WalkMemory, WorldMemory
 from world360.engine.scene.stroll import Stroll

@@ -11,6 +11,7 @@ from diffusers import WanVACEPipeline
 
 from tests.checkpoints import CPU, write_card
 from world360.engine.diffusion import hardware, hub, prompts
+from world360.engine.diffusion.device import choose_device
 from world360.engine.diffusion.models import ADAPTERS, DEFAULT_MODEL, find_checkpoint, generator_for
 from world360.errors import ModelError
 
@@ -22,7 +23,7 @@ def edit_json(path, **changes):
 @pytest.fixture
 def fake_hub(monkeypatch, tiny_vace):
     """A hub on which every repository is the tiny model, with weights of a size that the test sets."""
-    state = SimpleNamespace(size=2 * 10**7, online=True, cached=False, downloads=[])
+    state = SimpleNamespace(size=2 * 10**7, online=True, cached=False, failure=None, downloads=[])
 
     def snapshot_download(repository, *, allow_patterns, dry_run=False, local_files_only=False, **_):
         if dry_run and not state.online:
@@ -35,6 +36,8 @@ def fake_hub(monkeypatch, tiny_vace):
             ]
         if local_files_only and not state.cached:
             raise huggingface_hub.errors.LocalEntryNotFoundError("offline")
+        if state.failure:
+            raise state.failure
         state.downloads.append(allow_patterns)
         return str(tiny_vace)
 
@@ -116,9 +119,9 @@ def test_published_shapes_get_their_own_adapters_and_a_card_overrides_them(vace_
     assert find_checkpoint(str(vace_copy)).adapters == ()
 
 
-def test_a_card_may_name_the_generator(vace_copy):
+def test_a_card_may_name_the_generator(vace_copy, caplog):
     write_card(vace_copy, generator="sphere", trained_for=100)
-    assert generator_for(str(vace_copy)) == "sphere"
+    assert generator_for(str(vace_copy)) == "sphere" and "trained_for is ignored" in caplog.text
     write_card(vace_copy, generator="cube")
     with pytest.raises(ModelError, match=r"generator must be one of .*wan.*, not 'cube'"):
         generator_for(str(vace_copy))
@@ -144,3 +147,37 @@ def test_prompts_equal_the_stock_pipelines_and_the_encoder_loads_once(tiny_vace,
     prompts._embed.cache_clear()  # as in a new process
     monkeypatch.setattr(prompts, "load_part", None)
     assert prompts.embed_prompts(tiny_vace, texts[:1], prompts.embed_for_wan, CPU)[0].equal(ours[0])
+
+
+def test_a_download_that_stops_is_one_line(fake_hub):
+    fake_hub.failure = RuntimeError("Data processing error: CAS service error\nand more")
+    with pytest.raises(ModelError, match=r"download of someone/model stopped; run again.*CAS service error$"):
+        find_checkpoint("someone/model")
+
+
+@pytest.mark.parametrize(
+    ("cuda", "bfloat16", "variables", "expected"),
+    [
+        (True, True, {}, ("cuda", torch.bfloat16)),
+        (True, False, {}, ("cuda", torch.float32)),
+        (True, True, {"ACCELERATE_USE_CPU": "True"}, ("cpu", torch.float32)),
+        (False, False, {}, ("mps", torch.bfloat16)),
+        (False, False, {"WORLD_SIZE": "2"}, ("cpu", torch.float32)),
+    ],
+)
+def test_the_device_and_its_precision(monkeypatch, cuda, bfloat16, variables, expected):
+    monkeypatch.setattr("os.environ", variables)
+    monkeypatch.setattr("torch.utils._triton.has_triton", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: not cuda)
+    answers = {"is_available": cuda, "is_bf16_supported": bfloat16, "device_count": 1, "set_device": None}
+    for name, value in answers.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value, **__: value)
+    device = choose_device()
+    assert (device.where.type, device.dtype) == expected
+
+
+@pytest.mark.parametrize("key", ["fps", "guidance"])
+def test_a_card_holds_only_finite_numbers(vace_copy, key):
+    write_card(vace_copy, **{key: float("inf")})
+    with pytest.raises(ModelError, match=f"world360.json is not valid: .* at `{key}`"):
+        find_checkpoint(str(vace_copy))

@@ -3,8 +3,7 @@ import pytest
 import torch
 from diffusers import DPMSolverMultistepScheduler, FlowMatchEulerDiscreteScheduler, UniPCMultistepScheduler
 
-from world360.engine.diffusion.erp import warp_noise
-from world360.engine.diffusion.sampler import guided, sample, shifted_sigmas, unipc_sigmas
+from world360.engine.diffusion.sampler import guided, sample, shifted_sigmas, unipc_sigmas, warp_noise
 
 FLOW = {"prediction_type": "flow_prediction", "use_flow_sigmas": True, "flow_shift": 3.0}
 NOISE = torch.randn(1, 2, 3, 4, 8, generator=torch.Generator().manual_seed(0))

@@ -11,8 +11,9 @@ from tests.checkpoints import CPU, decibels, decoded, save_wan
 from world360.engine.diffusion import attention
 from world360.engine.diffusion.float8 import use_float8
 from world360.engine.diffusion.loading import load_part
+from world360.engine.diffusion.placement import blocks_of, place_weights
 from world360.engine.diffusion.tokens import Shortcuts, plan_tokens
-from world360.engine.diffusion.wan_transformer import WanTransformer, blocks_of, place_weights
+from world360.engine.diffusion.wan_transformer import WanTransformer
 from world360.engine.diffusion.wan_vae import WanVae
 from world360.errors import ModelError
 from world360.native.camera import Camera
@@ -85,11 +86,12 @@ def test_each_compiled_step_is_one_graph_shared_by_all_blocks(model, tiny_vace, 
     torch.testing.assert_close(torch.cat([p for p, _ in pieces], 2), decoded(WanVae(network, CPU, True), latents))
 
 
-def test_blocks_that_do_not_fit_stay_in_ram_and_visit(model):
+def test_blocks_that_do_not_fit_stay_in_ram_and_visit(model, monkeypatch):
     """The meta device stands in for a GPU: like one, it refuses to mix with tensors on the CPU."""
     elsewhere, block = replace(CPU, where=torch.device("meta")), sum(p.nbytes for p in model.blocks[0].parameters())
     total = sum(parameter.nbytes for parameter in model.parameters())
-    place_weights(model, elsewhere, room=total - 2 * block)
+    monkeypatch.setattr(type(CPU), "free_bytes", lambda _: total)
+    place_weights(model, elsewhere, working_bytes=2 * block)
     at_home = [next(each.parameters()).is_cpu for each in blocks_of(model)]
     assert at_home == [False, False, True, True, True]
     assert run(model, elsewhere).shape == STATE.shape

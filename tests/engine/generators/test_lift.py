@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -86,3 +87,11 @@ def test_it_needs_a_trained_model(tmp_path):
         LiftGenerator(Settings())
     with pytest.raises(ModelError, match="was not made by `world360 train`"):
         LiftGenerator(Settings(model=save_wan(tmp_path, vace=False)))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_card_saved_on_windows_reads_the_same(video_model, tmp_path, encoding):
+    card = shutil.copytree(video_model, tmp_path / "copy") / "world360.json"
+    card.write_text(card.read_text(), encoding, newline="\r\n")
+    copy, original = (LiftGenerator(Settings(model=folder)).model.card for folder in (card.parent, video_model))
+    assert copy == original

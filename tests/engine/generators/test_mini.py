@@ -4,8 +4,7 @@ import pytest
 from benchmarks.mini import layout_decibels, window_of
 from tests import fills, runs
 from tests.scenes import panorama
-from world360.engine.diffusion.models import find_checkpoint, generator_for
-from world360.engine.diffusion.trained_card import read_trained_card
+from world360.engine.diffusion.models import find_checkpoint, generator_for, read_trained_card
 from world360.engine.generators.mini import SHIPPED, MiniGenerator
 from world360.engine.generators.mini.relighting import relit
 from world360.engine.generators.patch import PatchGenerator

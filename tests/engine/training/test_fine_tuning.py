@@ -1,5 +1,7 @@
 """Wan, VACE and FLUX, as tiny models of the real classes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,10 +10,12 @@ from safetensors.torch import load_file
 from tests import runs
 from tests.checkpoints import CPU
 from world360.engine.diffusion.backbones import Condition
-from world360.engine.diffusion.loading import load_part
+from world360.engine.diffusion.device import Device
+from world360.engine.diffusion.loading import load_once, load_part
 from world360.engine.diffusion.models import find_checkpoint, generator_for
 from world360.engine.diffusion.trained import load_backbone, load_coder
 from world360.engine.generators.base import Label, Window
+from world360.engine.generators.lift import LiftGenerator
 from world360.engine.generators.registry import load_generator
 from world360.engine.settings import Settings
 from world360.engine.training.student import make_student
@@ -130,3 +134,23 @@ def test_lengths_that_the_vae_cannot_take_are_refused(bases, footage, tmp_path, 
     with pytest.raises(InputError, match=message):
         train(footage, tmp_path / "out", runs.recipe(model={"base": str(bases[family])}, data={"frames": frames}))
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("family", ["vace", "flux"])
+def test_a_small_gpu_is_rehearsed(bases, footage, tmp_path, monkeypatch, family):
+    """A LoRA in bfloat16, run whole and then with no room for any block."""
+    device = replace(CPU, dtype=torch.bfloat16)
+    monkeypatch.setattr("world360.engine.training.trainer.choose_device", lambda: device)
+    model = {"base": str(bases[family]), "lora_rank": 2}
+    train(footage, tmp_path, runs.recipe(steps=1, model=model, sampling={"steps": 1}))
+    assert {each.dtype for each in load_file(tmp_path / "lora.safetensors").values()} == {torch.float32}
+
+    truth = np.array(runs.spinning(1))[:, ::2, ::2]
+    window = Window(0, truth, np.zeros(truth.shape[:3], np.uint8), 0, [], list(truth[:, :, :32]))
+    whole, again = (LiftGenerator(Settings(model=tmp_path, prompt=text), device) for text in ("a lake", "a hill"))
+    assert again.model.backbone is whole.model.backbone
+    load_once("something else", object)
+    monkeypatch.setattr(Device, "free_bytes", lambda _: 0)
+    visiting = LiftGenerator(Settings(model=tmp_path, prompt="a lake"), device)
+    assert all(each.is_meta for block in visiting.model.backbone.blocks for each in block.parameters())
+    assert np.array_equal(list(visiting.generate(window)), list(whole.generate(window)))

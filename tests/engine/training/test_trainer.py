@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 import pytest
 import torch
+from transformers.modeling_utils import is_fsdp_enabled
 
 from tests import runs
 from tests.checkpoints import CPU
@@ -181,3 +182,13 @@ def test_the_command_with_loader_processes(photos, tmp_path, capsys):
     assert "broken.mp4" in capsys.readouterr().err
     assert len(runs.log_of(data / "model")) == 2
     assert main(["train", str(Path("no such folder")), "-o", str(tmp_path / "x"), "--recipe", str(recipe)]) == 2
+
+
+def test_every_process_loads_whole_text_models_under_accelerates_fsdp(monkeypatch):
+    monkeypatch.setenv("FSDP_CPU_RAM_EFFICIENT_LOADING", "true")
+    start_accelerator(CPU)
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    assert not is_fsdp_enabled()
+    monkeypatch.setenv("FSDP_CPU_RAM_EFFICIENT_LOADING", "true")
+    assert is_fsdp_enabled()

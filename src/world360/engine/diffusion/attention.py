@@ -23,14 +23,14 @@ def attend(query: Tensor, key: Tensor, value: Tensor, back_end: str) -> Tensor: 
 @cache
 def choose_back_end(wanted: str | None, device: Device, heads: int, head_size: int) -> str:
     """`wanted`, once it has been seen to work; or else the fastest exact back end on this device, by a race."""
-    if wanted is None and not device.is_gpu:
+    if wanted is None and not device.is_cuda:
         return "native"
     if wanted is not None and wanted not in (names := [each.value for each in AttentionBackendName]):
         raise ModelError(f"attention must be one of {', '.join(names)}, not {wanted!r}")
     seconds = {}
     for name in [wanted] if wanted else EXACT_BACK_ENDS:
         try:
-            seconds[name] = time_back_end(name, device, _TRIAL_TOKENS if device.is_gpu else 128, heads, head_size)
+            seconds[name] = time_back_end(name, device, _TRIAL_TOKENS if device.is_cuda else 128, heads, head_size)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # each library has its own way to say that it is absent or unfit

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from world360.engine.diffusion.models import VACE, WAN
+from world360.engine.diffusion.placement import blocks_of
 from world360.engine.diffusion.small_transformer import SMALL, from_patches, to_patches
 from world360.engine.diffusion.tokens import PATCH
 
@@ -43,7 +44,7 @@ class Backbone(nn.Module):
 
     @property
     def blocks(self) -> list[nn.Module]:
-        return [block for part in self.network.children() if isinstance(part, nn.ModuleList) for block in part]
+        return blocks_of(self.network)
 
     def _sequence(self, panorama: Tensor, source: Tensor | None) -> tuple[Tensor, Tensor]:  # [B, N, D], [N, 3]
         """The panorama's tokens and then the source's, and the time, row and column of each."""
@@ -74,7 +75,7 @@ class Flux(Backbone):
             hidden_states=tokens,
             timestep=sigma,
             guidance=torch.ones_like(sigma) if self.network.config.guidance_embeds else None,  # guidance is explicit
-            img_ids=positions.to(tokens),
+            img_ids=positions.float().to(tokens.device),
             txt_ids=tokens.new_zeros(condition.text["encoder_hidden_states"].shape[1], 3),
             return_dict=False,
             **condition.text,
@@ -122,7 +123,7 @@ class _FreeRope(nn.Module):
 
     def forward(self, strip: Tensor) -> tuple[Tensor, Tensor]:  # 2 × [1, N, 1, head size]
         angles = torch.cat([axis.outer(rates) for axis, rates in zip(self.positions.T, self._rates, strict=True)], 1)
-        angles = angles.remainder(2 * torch.pi).to(strip.device, torch.float32).repeat_interleave(2, 1)[None, :, None]
+        angles = angles.remainder(2 * torch.pi).float().to(strip.device).repeat_interleave(2, 1)[None, :, None]
         return angles.cos(), angles.sin()
 
 

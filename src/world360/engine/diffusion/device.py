@@ -3,16 +3,19 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import torch
 
+from world360.engine.launch import process_count
 from world360.errors import ModelError
 
 _EFFICIENCY = 0.6  # of a network, against one large matrix product
+_LESS_MEMORY = "close other programs that hold some, or use --preset draft or a smaller model"
+_APPLE_GPU_FULL = "MPS backend out of memory", "Invalid buffer size"
 
 
 @dataclass(frozen=True)
@@ -22,18 +25,24 @@ class Device:
     compiles: bool
 
     @property
-    def is_gpu(self) -> bool:
+    def is_cuda(self) -> bool:
         return self.where.type == "cuda"
 
     @property
     def name(self) -> str:
-        return torch.cuda.get_device_name(self.where) if self.is_gpu else "CPU"
+        if self.is_cuda:
+            return torch.cuda.get_device_name(self.where)
+        return "Apple GPU" if self.where.type == "mps" else "CPU"
 
     def free_bytes(self) -> float:
-        if not self.is_gpu:
-            return float("inf")  # there is nowhere else to put anything
+        if not self.is_cuda:
+            return float("inf")  # an Apple GPU shares the RAM too, so there is nowhere else to put anything
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(self.where)[0]
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        """Inside, float32 weights and inputs meet in this device's precision."""
+        return nullcontext() if self.dtype == torch.float32 else torch.autocast(self.where.type, self.dtype)
 
     def compiled(self, function: Callable[..., Any], static: bool = False) -> Callable[..., Any]:
         """`function`, compiled if that pays here; with `static`, once for each shape. If that fails, it runs as is."""
@@ -45,21 +54,27 @@ class Device:
         for _ in range(3):
             start = time.perf_counter()
             work()
-            if self.is_gpu:
-                torch.cuda.synchronize(self.where)
+            torch.get_device_module(self.where).synchronize()
             times.append(time.perf_counter() - start)
         return min(times[1:])
 
 
 def choose_device() -> Device:
-    """This process's GPU, in bfloat16, or else the CPU."""
-    if not torch.cuda.is_available():
-        return Device(torch.device("cpu"), torch.float32, compiles=False)
-    from torch.utils._triton import has_triton
+    """This process's GPU, or else the CPU, which `accelerate launch --cpu` and its variable also choose.
 
-    where = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-    torch.cuda.set_device(where)
-    return Device(where, torch.bfloat16, compiles=has_triton())
+    A card without bfloat16 works in float32: float16 overflows in T5, and would need its loss scaled in training.
+    """
+    wants_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true", "yes")
+    if torch.cuda.is_available() and not wants_cpu:
+        from torch.utils._triton import has_triton
+
+        where = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+        torch.cuda.set_device(where)
+        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        return Device(where, torch.bfloat16 if has_bfloat16 else torch.float32, compiles=has_triton())
+    if torch.backends.mps.is_available() and not wants_cpu and process_count() == 1:  # no collective runs on it
+        return Device(torch.device("mps", 0), torch.bfloat16, compiles=False)
+    return Device(torch.device("cpu"), torch.float32, compiles=False)
 
 
 @cache
@@ -84,21 +99,18 @@ def expected_time(operations: float, device: Device) -> str:
 @cache
 def _operations_per_second(device: Device) -> float:
     """The floating-point rate of a large matrix product."""
-    side = 4096 if device.is_gpu else 384
+    side = 384 if device.where.type == "cpu" else 4096
     matrix = torch.ones(side, side, device=device.where, dtype=device.dtype)
     return 2 * side**3 / device.seconds(lambda: matrix @ matrix)
 
 
 @contextmanager
-def enough_memory(model: str) -> Iterator[None]:
+def enough_memory(work: str, advice: str = _LESS_MEMORY) -> Iterator[None]:
     """Turn running out of memory into advice."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        on_gpu = isinstance(error, torch.OutOfMemoryError)
+        on_gpu = isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in _APPLE_GPU_FULL)
         if isinstance(error, RuntimeError) and not on_gpu and "DefaultCPUAllocator" not in str(error):
             raise
-        raise ModelError(
-            f"{model} ran out of {'GPU memory' if on_gpu else 'RAM'}; "
-            "close other programs that hold some, or use --preset draft or a smaller model"
-        ) from error
+        raise ModelError(f"{work} ran out of {'GPU memory' if on_gpu else 'RAM'}; {advice}") from error

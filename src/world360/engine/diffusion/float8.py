@@ -13,7 +13,7 @@ _LARGEST = torch.finfo(_FLOAT8).max
 
 def has_float8(device: Device) -> bool:
     """Ada, Hopper and later NVIDIA GPUs do."""
-    return device.is_gpu and not torch.version.hip and torch.cuda.get_device_capability(device.where) >= (8, 9)
+    return device.is_cuda and not torch.version.hip and torch.cuda.get_device_capability(device.where) >= (8, 9)
 
 
 class Float8Linear(nn.Module):

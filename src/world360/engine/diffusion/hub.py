@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from world360.errors import ModelError
+from world360.errors import ModelError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def bytes_to_fetch(repository: str, patterns: tuple[str, ...], revision: str | N
     try:
         with utils.disable_progress_bars():
             files = snapshot_download(repository, **_selection(patterns, revision), dry_run=True)
-    except (OSError, utils.httpx.HTTPError, errors.DryRunError, errors.HFValidationError):
+    except (OSError, utils.httpx.HTTPError, errors.HFValidationError):
         return None
     return sum(file.file_size for file in files if file.will_download)
 
@@ -57,9 +57,11 @@ def fetch(repository: str, patterns: tuple[str, ...], revision: str | None = Non
     try:
         with nullcontext() if large else utils.disable_progress_bars():
             folder = snapshot_download(repository, **_selection(patterns, revision), local_files_only=size is None)
-    except (OSError, utils.httpx.HTTPError, errors.HFValidationError) as error:
+    except (OSError, RuntimeError, utils.httpx.HTTPError, errors.HFValidationError, errors.XetDownloadError) as error:
+        if size is not None:  # the hub knows it. Xet's failures, a full disk among them, are plain RuntimeErrors
+            raise ModelError(f"the download of {repository} stopped; run again. {first_line(error)}") from error
         raise ModelError(
-            f"{repository} is not a folder here, and the Hugging Face hub did not supply it; "
-            "check the name and the connection, or download it elsewhere and name its folder"
+            f"{repository} is not a folder here, and the Hugging Face hub did not supply it; check the name, "
+            "the connection and, for a gated model, `hf auth login`, or download it elsewhere and name its folder"
         ) from error
     return Path(folder)

@@ -17,7 +17,7 @@ from torch import Tensor
 from world360.errors import ModelError, first_line
 
 _BAD_FILE = (OSError, ValueError, KeyError, AttributeError, EOFError, RuntimeError, SafetensorError)
-_VOCABULARIES = ("tokenizer.json", "spiece.model", "tokenizer.model")
+_VOCABULARIES = ("tokenizer.json", "spiece.model", "tokenizer.model", "vocab.json")
 
 _T = TypeVar("_T")
 _latest: dict[Hashable, Any] = {}
@@ -33,11 +33,11 @@ def load_part(folder: Path, part: str, dtype: torch.dtype) -> Any:
     return network.eval().requires_grad_(False)
 
 
-def load_tokenizer(folder: Path) -> Any:
-    with _reading(folder / "tokenizer"):
-        if not any((folder / "tokenizer" / name).is_file() for name in _VOCABULARIES):
+def load_tokenizer(folder: Path, part: str = "tokenizer") -> Any:
+    with _reading(folder / part):
+        if not any((folder / part / name).is_file() for name in _VOCABULARIES):
             raise FileNotFoundError("it has no vocabulary")  # transformers would make up an empty one
-        return _class_of(folder, "tokenizer").from_pretrained(folder / "tokenizer")
+        return _class_of(folder, part).from_pretrained(folder / part)
 
 
 def load_tensors(path: Path) -> dict[str, Tensor]:

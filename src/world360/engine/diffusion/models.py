@@ -1,69 +1,29 @@
 """Finding a checkpoint, and learning what it is, before any weights are read."""
 
 import json
+import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from world360.engine.diffusion import hub
+from world360.engine.diffusion.cards import CARD, Adapter, Card, File, TrainedCard
 from world360.engine.settings import GENERATORS
 from world360.errors import ModelError
+
+log = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "Wan-AI/Wan2.1-VACE-1.3B-diffusers"
 VACE, WAN = "WanVACETransformer3DModel", "WanTransformer3DModel"
 SANA, LTX = "SanaTransformer2DModel", "LTXVideoTransformer3DModel"
-CARD = "world360.json"
 DESCRIPTIONS = ("model_index.json", CARD, "*/config.json", "scheduler/*")
 WEIGHTS = ("transformer/*", "vae/*", "text_encoder*/*", "tokenizer*/*")
 
 _BY_CLASS = {VACE: "wan", WAN: "sphere", SANA: "sphere", LTX: "sphere"}  # by the transformer's class
 
-_Side = Annotated[int, msgspec.Meta(gt=0, multiple_of=16)]
 _T = TypeVar("_T")
-
-
-class File(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Extra weights, in a hub repository or else relative to the model's folder."""
-
-    file: str
-    repository: str | None = None
-    revision: str | None = None
-
-    def fetch(self, folder: Path) -> Path:
-        try:
-            path = (hub.fetch(self.repository, (self.file,), self.revision) if self.repository else folder) / self.file
-        except ModelError as error:
-            raise ModelError(
-                f"{self.file} could not be had from {self.repository}; check the connection and the disk, "
-                f"or put it in the model's folder and list it in {CARD}"
-            ) from error
-        if not path.is_file():
-            raise ModelError(f"{path} is missing; restore it, or take it out of the model's {CARD}")
-        return path
-
-
-class Adapter(File, frozen=True):
-    """A LoRA. A `panorama` one gets latitude-warped noise; a `few-step` one gets fresh noise between its steps."""
-
-    role: Literal["panorama", "few-step", "other"] = "other"
-    scale: float = 1.0
-
-
-class Card(msgspec.Struct, frozen=True):
-    """How a model wants to be run: the contents of its world360.json."""
-
-    width: _Side = 1024
-    height: _Side = 512
-    fps: Annotated[float, msgspec.Meta(gt=0)] = 16.0
-    adapters: tuple[str | Adapter, ...] = ()  # a string is a key of ADAPTERS, or else a file
-    steps: Annotated[int, msgspec.Meta(gt=0)] | None = None  # of the default preset
-    guidance: float | None = None
-    circular: Literal["exact", "padded"] = "exact"  # how the VAE joins the sides
-    view: _Side | None = None  # the side of `sphere`'s views, in pixels
-    generator: str | None = None  # what `--model` alone runs, if not the usual one for its class
-    small_decoder: File | None = None  # TAEHV weights, for the real-time preset
 
 
 ADAPTERS = {  # both were trained on the 1.3B model, whose blocks VACE 1.3B shares
@@ -127,12 +87,12 @@ def find_checkpoint(model: str) -> Checkpoint:
                 f"{model} is a {index.get('_class_name')}, which does not have exactly one transformer; "
                 f"use a model such as {DEFAULT_MODEL}"
             )
+    if kind in (WAN, VACE) and _read(folder / "vae" / "config.json", dict).get("is_residual"):
+        raise ModelError(f"{model} has Wan 2.2's VAE; use a Wan 2.1 model")
     if (folder / CARD).is_file():
-        card = _read(folder / CARD, Card)
+        card = _read_card(folder / CARD)
     else:
         card = PUBLISHED.get((kind, config.get("num_layers", 0), config.get("num_attention_heads", 0)), Card())
-    if card.width != 2 * card.height:
-        raise ModelError(f"{folder / CARD}: width must be twice the height, not {card.width}×{card.height}")
     return Checkpoint(model, folder.resolve(), kind, card, from_hub)
 
 
@@ -151,10 +111,26 @@ def generator_for(model: str) -> str:
     return _BY_CLASS[kind]
 
 
+def read_trained_card(checkpoint: Checkpoint) -> TrainedCard:
+    if not isinstance(checkpoint.card, TrainedCard):
+        raise ModelError(f"{checkpoint.name} was not made by `world360 train`: no {CARD} names its conditioning")
+    return checkpoint.card
+
+
+def _read_card(path: Path) -> Card:
+    keys = _read(path, dict).keys()
+    card = _read(path, TrainedCard if "conditioning" in keys else Card)
+    if unknown := sorted(keys - card.__struct_fields__):
+        log.warning("%s: %s is ignored; the keys are %s", path, ", ".join(unknown), ", ".join(card.__struct_fields__))
+    if card.width != 2 * card.height:
+        raise ModelError(f"{path}: width must be twice the height, not {card.width}×{card.height}")
+    return card
+
+
 def _read(path: Path, kind: type[_T]) -> _T:
     try:
         return msgspec.convert(json.loads(path.read_bytes()), kind)  # diffusers writes -Infinity, as `json` does
     except OSError as error:
         raise ModelError(f"{path} cannot be read ({error.strerror}); download the model again") from error
     except ValueError as error:
-        raise ModelError(f"{path} is not valid: {error}") from error
+        raise ModelError(f"{path} is not valid: {str(error).replace('`$.', '`')}") from error

@@ -19,6 +19,7 @@ from torch import Tensor
 
 from world360.engine.diffusion.device import Device
 from world360.engine.diffusion.loading import load_part, load_tokenizer, stamp
+from world360.engine.diffusion.placement import place_whole
 
 log = logging.getLogger(__name__)
 
@@ -68,11 +69,12 @@ def _embed(folder: Path, prompts: tuple[str, ...], embed: Embed, device: Device,
     return tuple(found[prompt] for prompt in prompts)
 
 
-def _run_encoder(folder: Path, prompts: Sequence[str], embed: Embed, device: Device) -> list[Tensor]:
-    """The encoder stays in RAM and visits the device a layer at a time: Wan's would fill a 12 GiB card alone."""
-    from accelerate import cpu_offload
+def load_encoder(folder: Path, part: str, device: Device) -> Any:
+    """Wan's would fill a 12 GiB card alone, so it may have to visit the device a layer at a time."""
+    return place_whole(load_part(folder, part, device.dtype), device)
 
+
+def _run_encoder(folder: Path, prompts: Sequence[str], embed: Embed, device: Device) -> list[Tensor]:
     log.debug("Encoding %d prompts with %s", len(prompts), folder / "text_encoder")
-    tokenizer, encoder = load_tokenizer(folder), load_part(folder, "text_encoder", device.dtype)
-    cpu_offload(encoder, device.where)
+    tokenizer, encoder = load_tokenizer(folder), load_encoder(folder, "text_encoder", device)
     return [embed(tokenizer, encoder, prompt, device.where).cpu().contiguous() for prompt in prompts]

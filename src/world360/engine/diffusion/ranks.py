@@ -41,7 +41,7 @@ def join_ranks(device: Device) -> Ranks:
         return Ranks()
     if not dist.is_initialized():
         # NCCL wants a GPU for each process, and Windows lacks it.
-        own_gpu = device.is_gpu and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) <= torch.cuda.device_count()
+        own_gpu = device.is_cuda and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) <= torch.cuda.device_count()
         dist.init_process_group("nccl" if own_gpu and dist.is_nccl_available() else "gloo", timeout=_PATIENCE)
         atexit.register(dist.destroy_process_group)
     return Ranks(dist.get_rank(), dist.get_world_size())

@@ -78,7 +78,7 @@ def plan_tokens(grid: tuple[int, int, int], shortcuts: Shortcuts, processes: int
     if shortcuts.thin_poles:
         parts = zip(*(_neighbours(each, columns) for each in kept), strict=True)
         left, right, mix = (tensor(np.repeat(part, PATCH, axis=0)) for part in parts)
-        sources = left, right, mix.float()
+        sources = left, right, mix
     keys = tensor(places[np.stack(seen)]) if seen else None
     return TokenPlan(tensor(order), len(distinct), tensor(places), keys, sources)
 
@@ -100,7 +100,7 @@ def _neighbours(kept: Ints, columns: int) -> tuple[Ints, Ints, Floats]:
     x = np.arange(width)
     after = np.searchsorted(computed, x, side="right")
     left, right = computed[after - 1], computed[after]
-    return left, right % width, (x - left) / (right - left)
+    return left, right % width, ((x - left) / (right - left)).astype(np.float32)
 
 
 def _halved(cells: Ints, directions: Floats, times: int) -> list[Ints]:

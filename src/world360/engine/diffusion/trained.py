@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import torch
@@ -12,18 +11,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from world360.engine.diffusion.backbones import BACKBONES, Backbone, Condition, Text, Vace, Wan
+from world360.engine.diffusion.cards import CARD, TrainedCard
 from world360.engine.diffusion.device import Device
-from world360.engine.diffusion.loading import load_part, load_tensors
-from world360.engine.diffusion.models import Checkpoint
-from world360.engine.diffusion.sampler import Denoiser, sample, shifted_sigmas, unipc_sigmas
+from world360.engine.diffusion.loading import load_once, load_part, load_tensors, stamp
+from world360.engine.diffusion.models import Checkpoint, read_trained_card
+from world360.engine.diffusion.placement import offload, place_weights
+from world360.engine.diffusion.sampler import Denoiser, Solver, sample, shifted_sigmas, unipc_sigmas
 from world360.engine.diffusion.small_transformer import SMALL, SmallConfig, SmallTransformer
-from world360.engine.diffusion.trained_card import TrainedCard, read_trained_card
 from world360.engine.diffusion.vace import Controller
 from world360.engine.diffusion.vae import ImageVae, PaddedVae, Vae
 from world360.engine.diffusion.wan_vae import FRAMES_PER_LATENT, WanVae
 from world360.errors import ModelError
 
 WEIGHTS_FILE = Path("transformer", "diffusion_pytorch_model.safetensors")
+
+_WORKING_VALUES_OF_VIDEO, _WORKING_VALUES_OF_PICTURE = 10_000, 2000  # a pixel, beside the weights; estimated
 
 
 class Pixels:
@@ -84,7 +86,7 @@ class TrainedModel:
 
     def denoiser(self, condition: Condition) -> Denoiser:
         def denoise(state: Tensor, sigma: float) -> Tensor:
-            with torch.autocast(self.device.where.type, self.device.dtype, enabled=self.device.is_gpu):
+            with self.device.autocast():
                 return self.backbone(state, state.new_full((len(state),), sigma), condition)
 
         return denoise
@@ -111,13 +113,12 @@ class TrainedModel:
 
     @property
     def sigmas(self) -> list[float]:
-        return (unipc_sigmas if isinstance(self.backbone, Wan) else shifted_sigmas)(
-            self.card.steps or 1, self.card.shift
-        )
+        schedule = unipc_sigmas if isinstance(self.backbone, Wan) else shifted_sigmas
+        return schedule(self.card.steps or 1, self.card.shift)
 
     def sample(self, denoise: Denoiser, noise: Tensor) -> Tensor:
         """Clean latents, by the base model's own solver."""
-        solver: Any = "unipc" if isinstance(self.backbone, Wan) else "euler"
+        solver: Solver = "unipc" if isinstance(self.backbone, Wan) else "euler"
         return sample(denoise, lambda: noise.to(self.device.where), self.sigmas, solver)
 
     @cached_property
@@ -126,11 +127,22 @@ class TrainedModel:
 
 
 def load_trained(checkpoint: Checkpoint, device: Device, **chosen: float | None) -> TrainedModel:
-    """The `chosen` values that are not None replace the card's."""
+    """The `chosen` values that are not None replace the card's. Large weights are shared with later calls."""
     changes = {name: value for name, value in chosen.items() if value is not None}
     card = msgspec.structs.replace(read_trained_card(checkpoint), **changes)
-    backbone = load_backbone(checkpoint, device.dtype).to(device.where).eval().requires_grad_(False)
-    return TrainedModel(backbone, load_coder(checkpoint, device, card.circular_latents), card, device)
+    folder = checkpoint.fetch_weights()
+    working_values = _WORKING_VALUES_OF_VIDEO if card.frames > 1 else _WORKING_VALUES_OF_PICTURE
+
+    def load() -> tuple[Backbone, Coder]:
+        backbone = load_backbone(checkpoint, device.dtype).eval().requires_grad_(False)
+        coder = load_coder(checkpoint, device, card.circular_latents)
+        working_bytes = working_values * device.dtype.itemsize * card.width * card.height
+        for block in place_weights(backbone.network, device, working_bytes):
+            offload(block, device)
+        return backbone, coder
+
+    key = stamp(folder / "transformer", folder / "vae", folder / CARD), device
+    return TrainedModel(*(load() if checkpoint.kind == SMALL else load_once(key, load)), card, device)
 
 
 def load_backbone(checkpoint: Checkpoint, dtype: torch.dtype) -> Backbone:
@@ -152,10 +164,9 @@ def load_coder(checkpoint: Checkpoint | None, device: Device, circular: bool) ->
     if checkpoint is None or (checkpoint.kind == SMALL and not (checkpoint.folder / "vae").exists()):
         return Coder(Pixels(), Pixels(), 3, 1)
     config = checkpoint.config("vae")
-    if config.get("is_residual"):
-        raise ModelError(f"{checkpoint.name} has Wan 2.2's VAE; use a Wan 2.1 model")
     model = load_part(checkpoint.fetch_weights(), "vae", device.dtype)
     if "z_dim" in config:
-        return Coder(WanVae(model, device, circular), WanVae(model, device, False), config["z_dim"], FRAMES_PER_LATENT)
+        views = WanVae(model, replace(device, compiles=False), False)  # small, and of too many shapes to compile
+        return Coder(WanVae(model, device, circular), views, config["z_dim"], FRAMES_PER_LATENT)
     plain = ImageVae(model.to(device.where))
     return Coder(PaddedVae(plain) if circular else plain, plain, config["latent_channels"], 1)

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from world360.engine.diffusion.adapters import merge_adapters
+from world360.engine.diffusion.cards import Adapter, File
 from world360.engine.diffusion.device import Device
 from world360.engine.diffusion.float8 import use_float8
 from world360.engine.diffusion.loading import load_once, load_part, stamp
-from world360.engine.diffusion.models import Adapter, Checkpoint, File
+from world360.engine.diffusion.models import Checkpoint
+from world360.engine.diffusion.placement import blocks_of, place_weights
 from world360.engine.diffusion.small_decoder import SmallDecoder
 from world360.engine.diffusion.vace import Controller
 from world360.engine.diffusion.vae import PaddedVae, Vae
-from world360.engine.diffusion.wan_transformer import blocks_of, place_weights
 from world360.engine.diffusion.wan_vae import WanVae
-from world360.errors import ModelError
 
-_WORKING_BYTES_PER_PIXEL = 14_000  # room beside the weights: the VAE peaks at 9,400, and a 14B step at 10,400
+_WORKING_VALUES = 7000  # a pixel, beside the weights: the VAE peaks at 4,700, and a 14B step at 5,200
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,6 @@ def load_wan(
     small_decoder: File | None = None,
 ) -> WanModel:
     """With `wrap` the VAE is for panoramas. The result is shared with later calls that ask for the same."""
-    if checkpoint.config("vae").get("is_residual"):
-        raise ModelError(f"{checkpoint.name} has Wan 2.2's VAE; use a Wan 2.1 model")
     folder, card = checkpoint.fetch_weights(), checkpoint.card
     files = [(adapter.fetch(folder), adapter.scale) for adapter in adapters]
     small = [small_decoder.fetch(folder)] if small_decoder else []
@@ -52,7 +50,7 @@ def load_wan(
         vae: Vae = WanVae(load_part(folder, "vae", device.dtype), device, wrap and card.circular == "exact")
         if wrap and card.circular == "padded":
             vae = PaddedVae(vae)
-        place_weights(transformer, device, device.free_bytes() - _WORKING_BYTES_PER_PIXEL * card.width * card.height)
+        place_weights(transformer, device, _WORKING_VALUES * device.dtype.itemsize * card.width * card.height)
         return WanModel(transformer, vae, Controller(vae), SmallDecoder(small[0], device) if small else None)
 
     sources = stamp(folder / "transformer", folder / "vae", *(path for path, _ in files), *small)

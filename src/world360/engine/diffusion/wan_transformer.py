@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from world360.engine.diffusion.attention import attend
 from world360.engine.diffusion.device import Device
+from world360.engine.diffusion.placement import blocks_of
 from world360.engine.diffusion.prompts import WAN_TEXT_TOKENS
 from world360.engine.diffusion.ranks import Ranks
 from world360.engine.diffusion.tokens import PATCH, Shortcuts, TokenPlan, plan_tokens
@@ -27,20 +28,6 @@ def transformer_operations(config: dict[str, Any], tokens: int, keys: float) -> 
     width = config["num_attention_heads"] * config["attention_head_dim"]
     blocks = config["num_layers"] + len(config.get("vace_layers", ()))
     return blocks * tokens * width * (12 * width + 4 * config["ffn_dim"] + 4 * (keys + WAN_TEXT_TOKENS))
-
-
-def place_weights(model: Any, device: Device, room: float) -> None:
-    """Move as much of the model to the device as fits in `room` bytes. The other blocks visit it when they run."""
-    blocks = blocks_of(model)
-    room -= _bytes(model) - sum(map(_bytes, blocks[1:]))  # one block's worth stays free for the visitors
-    for name, part in model.named_children():
-        if name not in ("blocks", "vace_blocks"):
-            part.to(device.where)
-    model.scale_shift_table = nn.Parameter(model.scale_shift_table.to(device.where), False)
-    for block in blocks:
-        room -= _bytes(block)
-        if room >= 0:
-            block.to(device.where)
 
 
 @dataclass(frozen=True)
@@ -126,14 +113,6 @@ class WanTransformer:
         if next(module.parameters()).device == where:
             return module
         return deepcopy(module, {id(each): nn.Parameter(each.to(where), False) for each in module.parameters()})
-
-
-def blocks_of(model: Any) -> list[Any]:
-    return [*model.blocks, *getattr(model, "vace_blocks", ())]
-
-
-def _bytes(module: nn.Module) -> int:
-    return sum(parameter.nbytes for parameter in module.parameters())
 
 
 def _heads_first(x: Tensor, heads: int) -> Tensor:  # [B, N, heads * D] -> [B, heads, N, D]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from safetensors import SafetensorError
 from torch import Tensor
 
 from world360.engine.diffusion.device import choose_device
@@ -20,11 +21,17 @@ _FILES = ("*.json", "*.txt", "*.model", "*.safetensors")
 _BATCH = 16
 
 
+def _fetched(repository: str) -> Path:
+    """Many repositories hold their weights in both formats, and older ones, such as CLIP's, only as a pickle."""
+    folder = fetch(repository, _FILES)
+    return folder if any(folder.glob("*.safetensors")) else fetch(repository, ("pytorch_model*.bin",))
+
+
 class _Network:
     def __init__(self, name: str) -> None:
         is_folder = Path(name).is_dir()
         self.name = Path(name).resolve().name if is_folder else name
-        self._folder, self._where = Path(name) if is_folder else fetch(name, _FILES), choose_device().where
+        self._folder, self._where = Path(name) if is_folder else _fetched(name), choose_device().where
         self._processor = self._load(transformers.AutoImageProcessor)
         self._model = self._load(transformers.AutoModel, dtype=torch.float32).eval()
         blank = self._processor(images=np.zeros((64, 64, 3), np.uint8), return_tensors="pt").pixel_values
@@ -34,7 +41,7 @@ class _Network:
         transformers.logging.disable_progress_bar()
         try:
             return kind.from_pretrained(self._folder, **options)
-        except (OSError, ValueError, ImportError) as error:
+        except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
             cause = first_line(error)
             raise ModelError(f"{self.name} cannot be loaded as a transformers image model: {cause}") from error
 

@@ -14,22 +14,18 @@ from world360.engine.evaluation import FEATURES, TEXT_MODEL, WIDTH
 from world360.engine.evaluation.networks import Features, TextJudge
 from world360.engine.evaluation.results import Case, Group, Results, save_pictures, save_vbench_crops
 from world360.engine.evaluation.scoring import Scored, score, summarise
-from world360.engine.evaluation.trials import attempt, film
+from world360.engine.evaluation.trials import TRACKED_FPS, attempt, film
 from world360.engine.folder import RECORD, building_in
 from world360.engine.generators.base import Generator
 from world360.engine.generators.registry import load_generator
-from world360.engine.media import open_source
 from world360.engine.settings import Settings
-from world360.engine.training.captions import given_caption
-from world360.engine.training.preparation import footage_in
+from world360.engine.training.folders import caption_file, footage_in, given_caption
 from world360.engine.training.trajectories import track
 from world360.errors import InputError, ModelError, OutputError
 from world360.native.arrays import Floats
 from world360.report import Progress, Report, no_progress
 
 log = logging.getLogger(__name__)
-
-_TRAJECTORY_FPS = 30.0
 
 
 def evaluate(
@@ -63,21 +59,21 @@ def evaluate(
             raise InputError(f"{generators.name} takes no cameras, so it cannot be given the true ones")
         cameras = "true" if true_cameras else "estimated"
         results = Results(generators.name, settings.size, cameras, int(settings.seed), network.name)
-        has_text = settings.prompt or any(file.with_suffix(".txt").exists() for file in files)
+        has_text = settings.prompt or any(caption_file(file).exists() for file in files)
         judge = _text_judge(os.fspath(text_model), results) if has_text else None
-        tracked = _tracked(Path(trajectories), output) if trajectories else []
+        tracked = _tracked(Path(trajectories), output, results) if trajectories else []
 
         groups: dict[str, list[Scored]] = defaultdict(list)
         for index, file in enumerate(files):
             progress("Evaluating", index, len(files))
-            name, number = Path(os.path.relpath(file, data.resolve())).as_posix(), f"{index:04}"
+            name, number = _name(file, data), f"{index:04}"
             random = np.random.default_rng([settings.seed, zlib.crc32(os.fsencode(name))])  # whatever else is there
             try:
                 caption = settings.prompt or given_caption(file)
                 trial = film(file, settings, random, tracked, varied, level)
                 made, found = attempt(trial, generators.prompted(caption), settings, true_cameras)
             except InputError as error:
-                _note(results, f"Skipped {name}: {str(error).removeprefix(f'{file}: ')}")
+                _note_skipped(results, file, data, error)
                 continue
             scored = score(trial, made, None if true_cameras else found, caption, network, judge, random)
             groups["videos" if trial.is_video else "photos"].append(scored)
@@ -130,11 +126,24 @@ def _text_judge(name: str, results: Results) -> TextJudge | None:
     return judge
 
 
-def _tracked(folder: Path, output: Path) -> list[Floats]:
-    sources = [source for source in map(open_source, footage_in(folder, output)) if not source.is_panorama]
-    if not (paths := [path for source in sources for path in track(source, _TRAJECTORY_FPS)]):
+def _tracked(folder: Path, output: Path, results: Results) -> list[Floats]:
+    paths = []
+    for file in footage_in(folder, output):
+        try:
+            paths += track(file, TRACKED_FPS)
+        except InputError as error:
+            _note_skipped(results, file, folder, error)
+    if not paths:
         raise InputError(f"{folder}: holds no ordinary video whose camera can be tracked")
     return paths
+
+
+def _name(file: Path, folder: Path) -> str:
+    return file.relative_to(folder.resolve()).as_posix()
+
+
+def _note_skipped(results: Results, file: Path, folder: Path, error: InputError) -> None:
+    _note(results, f"Skipped {_name(file, folder)}: {str(error).removeprefix(f'{file}: ')}")
 
 
 def _note(results: Results, text: str) -> None:

@@ -28,7 +28,10 @@ from world360.native.remap import erp_to_perspective, perspective_to_erp, resize
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Report, no_progress
 
+TRACKED_FPS = 30.0  # of the trajectories that `film` is given
+
 _STANDARD_FOV = 90.0
+_INPUT_WIDTHS = 64, 1280  # between them, the input is as sharp as the true panorama
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,9 @@ def film(
     options = Cameras(tracked=1.0, sweep=Cameras().sweep * min(count / WINDOW_FRAMES, 1))  # short clips turn no faster
     is_varied = varied or count > 1
     fov = random.uniform(*options.fov) if is_varied else _STANDARD_FOV
-    rotations = draw_trajectory(options, tracked, count, random) if is_varied else [np.eye(3)]
-    width = max(round(settings.width / math.pi * math.tan(math.radians(fov) / 2) / 32), 2) * 32
+    paced = [path[np.linspace(0, len(path) - 1, _frames_in(path, source.fps)).round().astype(int)] for path in tracked]
+    rotations = draw_trajectory(options, paced, count, random) if is_varied else [np.eye(3)]
+    width = int(np.clip(round(source.size[0] / math.pi * math.tan(math.radians(fov) / 2) / 32) * 32, *_INPUT_WIDTHS))
     size = width, (width * 9 // 16 if count > 1 else width)
 
     trial = Trial([], [], [Camera(*size, fov, rotation) for rotation in rotations], float(source.fps))
@@ -77,6 +81,10 @@ def film(
     return trial
 
 
+def _frames_in(path: Floats, fps: float) -> int:
+    return 1 + math.ceil((len(path) - 1) * fps / TRACKED_FPS)
+
+
 def attempt(
     trial: Trial, generator: Generator, settings: Settings, true_cameras: bool
 ) -> tuple[list[Image], list[Camera]]:
@@ -86,9 +94,8 @@ def attempt(
             frames = _with_true_cameras(trial, generator, settings)
         else:
             source = open_source(np.array(trial.pictures) if trial.is_video else trial.pictures[0], fps=trial.fps)
-            frames = Pipeline(source, generator, settings, Report(), Journal(Path(scratch, "work"), None)).frames(
-                no_progress
-            )
+            journal = Journal(Path(scratch, "work"), None)
+            frames = Pipeline(source, generator, settings, Report(), journal).frames(no_progress)
         made = [(frame.image.copy(), frame.camera) for frame in islice(frames, len(trial.truth))]
     return [image for image, _ in made], [camera for _, camera in made]
 

@@ -13,10 +13,9 @@ from torch import Tensor
 from world360.engine.diffusion.backbones import Condition, Text
 from world360.engine.diffusion.continuity import Anchor, Clip, held_steady
 from world360.engine.diffusion.device import Device, choose_device, enough_memory
-from world360.engine.diffusion.models import find_checkpoint
+from world360.engine.diffusion.models import find_checkpoint, read_trained_card
 from world360.engine.diffusion.small_transformer import SMALL
 from world360.engine.diffusion.trained import load_trained
-from world360.engine.diffusion.trained_card import read_trained_card
 from world360.engine.diffusion.trained_text import batch_of, read_prompts
 from world360.engine.diffusion.vae import pixels_from_video, video_from_pixels
 from world360.engine.generators.base import Label, Window
@@ -54,6 +53,8 @@ class LiftGenerator:
                 self._texts = [batch_of([text], device.where) for text in read_prompts(checkpoint, prompts, device)]
             elif settings.prompt:
                 log.warning("%s reads no text, so the prompt has no effect", checkpoint.name)
+            if settings.attention:
+                log.warning("lift leaves the choice of attention to PyTorch, so --attention has no effect")
             self.model = load_trained(
                 checkpoint, device, steps=steps, guidance=settings.guidance, image_guidance=settings.image_guidance
             )
@@ -93,10 +94,9 @@ class LiftGenerator:
         else:
             condition = partial(self._sequence, self._sources(window, frames), bool(window.sources))
         denoise = model.guided(condition, self._texts[0], self._texts[-1])
-        noise = np.random.default_rng([self._seed, window.index]).standard_normal(
-            model.latent_shape(frames), np.float32
-        )
-        return model.sample(anchor.holding(denoise) if anchor else denoise, torch.from_numpy(noise))
+        random = np.random.default_rng([self._seed, window.index])
+        noise = torch.from_numpy(random.standard_normal(model.latent_shape(frames), np.float32))
+        return model.sample(anchor.holding(denoise) if anchor else denoise, noise)
 
     def _sequence(self, sources: Tensor, has_input: bool, shown: Tensor, text: Text) -> Condition:
         return self.model.sequence(sources, shown & has_input, text)

@@ -11,7 +11,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from world360.engine.diffusion.backbones import Small
-from world360.engine.diffusion.models import CARD, Checkpoint
+from world360.engine.diffusion.cards import CARD
+from world360.engine.diffusion.models import Checkpoint
 from world360.engine.diffusion.small_transformer import SMALL
 from world360.engine.diffusion.trained import WEIGHTS_FILE, TrainedModel
 from world360.files import replacing

@@ -50,7 +50,7 @@ class Learner:
                 loss = self.loss(batch) * (len(batch.sigmas) / count)
                 loss.backward()
             total += loss.detach()
-        norm = _whole(torch.nn.utils.clip_grad_norm_(self.weights.values(), options.clip, foreach=True))
+        norm = _whole(torch.nn.utils.clip_grad_norm_(self.weights.values(), options.clip))
         if not norm.isfinite():
             raise ModelError(f"training diverged at step {self.step + 1}; lower optimiser.learning_rate")
         for optimiser in self._optimisers:
@@ -73,13 +73,13 @@ class Learner:
         noise = torch.stack([torch.randn(clean.shape[1:], generator=each) for each in seeded]).to(where)
         sigmas = batch.sigmas.to(where)
         levels = sigmas.view(-1, 1, 1, 1, 1)
-        with self._accelerator.autocast():
+        with self.model.device.autocast():
             estimate = self._parallel(clean.lerp(noise, levels), sigmas, condition)
         errors = ((estimate - clean) / levels.clamp(min=objective.sigma_floor)).square()
         if batch.seen is not None and objective.seen_weight != 1:
-            seen = batch.seen.to(where) & batch.shown.to(where).view(-1, 1, 1, 1)
+            seen = (batch.seen & batch.shown.view(-1, 1, 1, 1))[:, None].float()
             frames, height, width = clean.shape[2:]
-            shares = F.adaptive_avg_pool3d(seen[:, None].float(), (frames, height, width))
+            shares = F.adaptive_avg_pool3d(seen, (frames, height, width)).to(where)  # an Apple GPU lacks this pooling
             errors = errors * (1 + (objective.seen_weight - 1) * shares)
         return errors.mean()
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -16,8 +16,9 @@ from world360.engine.diffusion.loading import stamp
 from world360.engine.diffusion.models import Checkpoint
 from world360.engine.diffusion.trained_text import read_prompts
 from world360.engine.media import open_source
-from world360.engine.training.captions import describe, free_captioner, given_caption
+from world360.engine.training.captions import describe, free_captioner
 from world360.engine.training.clips import cut_clips, save_clip
+from world360.engine.training.folders import caption_file, footage_in, given_caption
 from world360.engine.training.library import Clip, Library, digest
 from world360.engine.training.recipe import Recipe
 from world360.engine.training.trajectories import track
@@ -26,8 +27,6 @@ from world360.files import replacing
 from world360.report import Progress
 
 log = logging.getLogger(__name__)
-
-_NOT_FOOTAGE = {".txt", ".md", ".json", ".toml", ".csv", ".xmp", ".srt", ".db", ".ini"}
 
 
 class _Outcome(msgspec.Struct):
@@ -46,9 +45,7 @@ def prepare(data: Path, trajectories: Path | None, folder: Path, recipe: Recipe,
 
     def outcomes(stage: str, root: Path, work: Callable[[Path, Path, Recipe], _Outcome]) -> list[_Outcome]:
         files, ranks = footage_in(root, folder.parents[1]), PartialState()
-        keys = (
-            (stage, stamp(file, file.with_suffix(".txt")), recipe.data, recipe.stored_width, least) for file in files
-        )
+        keys = ((stage, stamp(file, caption_file(file)), recipe.data, recipe.stored_width, least) for file in files)
         records = [folder / f"{digest(*key)}.json" for key in keys]
         mine = list(zip(files, records, strict=True))[ranks.process_index :: ranks.num_processes]
         for done, (file, record) in enumerate(mine, 1):
@@ -90,16 +87,6 @@ def embed_captions(library: Library, base: Checkpoint, device: Device) -> None:
     ranks.wait_for_everyone()
 
 
-def footage_in(root: Path, output: Path) -> Sequence[Path]:
-    """The files under `root`, but for captions, hidden files and the run's own."""
-    if not root.is_dir():
-        raise InputError(f"{root}: is not a folder")
-    root, output = root.resolve(), output.resolve()
-    files = (path for path in root.rglob("*") if path.suffix.lower() not in _NOT_FOOTAGE and not path.is_dir())
-    shown = (path for path in files if not any(part.startswith(".") for part in path.relative_to(root).parts))
-    return sorted((path for path in shown if not path.is_relative_to(output)), key=Path.as_posix)
-
-
 def _is_current(record: Path) -> bool:
     if not record.exists():
         return False
@@ -115,16 +102,12 @@ def _clips_of(file: Path, stem: Path, recipe: Recipe) -> _Outcome:
             faults[clip] += 1
             continue
         caption = given or (describe(clip[len(clip) // 2], options.captioner) if options.captioner else options.caption)
-        clips.append(
-            Clip(save_clip(clip, stem.with_name(f"{stem.name}-{number}"), options.fps).name, len(clip), caption)
-        )
+        saved = save_clip(clip, stem.with_name(f"{stem.name}-{number}"), options.fps)
+        clips.append(Clip(saved.name, len(clip), caption))
     reasons = ", or ".join(faults)
     part = f"{faults.total()} of {faults.total() + len(clips)} clips of {file}: each" if clips else f"{file}: it"
     return _Outcome(clips, problem=f"{part} {reasons}" if faults else None)
 
 
 def _trajectories_of(file: Path, stem: Path, recipe: Recipe) -> _Outcome:
-    source = open_source(file)
-    if source.is_photo or source.is_panorama:
-        raise InputError(f"{file}: trajectories come from ordinary videos, not photos or panoramas")
-    return _Outcome(trajectories=[path.tolist() for path in track(source, recipe.data.fps)])
+    return _Outcome(trajectories=[path.tolist() for path in track(file, recipe.data.fps)])

@@ -9,23 +9,24 @@ from datetime import timedelta
 from itertools import groupby
 from pathlib import Path
 
-import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
+from accelerate.utils import disable_fsdp_ram_efficient_loading
 from torch.utils.data import DataLoader
 
 from world360.engine.diffusion.backbones import Small
-from world360.engine.diffusion.device import Device, choose_device
+from world360.engine.diffusion.device import Device, choose_device, enough_memory
 from world360.engine.diffusion.models import Checkpoint, find_checkpoint
 from world360.engine.media import save_picture
 from world360.engine.training.examples import Batch, Examples
 from world360.engine.training.export import write_model
+from world360.engine.training.folders import footage_in
 from world360.engine.training.learner import Learner
-from world360.engine.training.preparation import embed_captions, footage_in, prepare
+from world360.engine.training.preparation import embed_captions, prepare
 from world360.engine.training.recipe import Recipe
 from world360.engine.training.samples import sample_sheet
 from world360.engine.training.student import make_student
 from world360.engine.training.workspace import Workspace
-from world360.errors import InputError, ModelError
+from world360.errors import InputError
 from world360.report import Progress, no_progress
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ def train(
         if not footage_in(folder, output):
             raise InputError(f"{folder}: holds no video or photo")
     base = find_checkpoint(recipe.model.base) if recipe.model.base else None
-    try:
+    with enough_memory("training", "lower micro_batch, or set run.recompute, run.shard or model.lora_rank"):
         with accelerator.local_main_process_first():  # which downloads the base
             model = make_student(recipe, base, device)
         with workspace.claimed(recipe) if main else nullcontext():
@@ -67,14 +68,14 @@ def train(
                 workspace.rewind_log(step)
                 _announce(learner, len(library.clips), len(library.trajectories))
             _run(learner, Examples(library, recipe, model.token), workspace, base, accelerator, progress)
-    except torch.OutOfMemoryError as error:
-        advice = "lower micro_batch, or set run.recompute, run.shard or model.lora_rank"
-        raise ModelError(f"training ran out of GPU memory; {advice}") from error
 
 
 def start_accelerator(device: Device) -> Accelerator:
-    precision, group = "bf16" if device.is_gpu else "no", InitProcessGroupKwargs(timeout=_PATIENCE)
-    return Accelerator(cpu=not device.is_gpu, mixed_precision=precision, kwargs_handlers=[group])
+    """The precision is the device's, whatever accelerate was configured with."""
+    group = InitProcessGroupKwargs(timeout=_PATIENCE)
+    accelerator = Accelerator(cpu=device.where.type == "cpu", mixed_precision="no", kwargs_handlers=[group])
+    disable_fsdp_ram_efficient_loading()  # or transformers zeroes a text model's buffers in all processes but the first
+    return accelerator
 
 
 def batches_from(first: int, examples: Examples, accelerator: Accelerator) -> Iterator[list[Batch]]:

@@ -1,11 +1,13 @@
 """How the input's camera turns during a clip: simulated, or as tracked in real videos."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
-from world360.engine.media import Source
+from world360.engine.media import open_source
 from world360.engine.training.recipe import Cameras
+from world360.errors import InputError
 from world360.native.arrays import Floats
 from world360.native.camera import angles_from_rotation, rotation_from_angles
 from world360.report import Report
@@ -22,10 +24,10 @@ def draw_trajectory(options: Cameras, tracked: Sequence[Floats], count: int, ran
         last = len(path) - 1
         rotations = path[last - np.abs(frames % (2 * last) - last)]  # a short shot plays forwards and back
         return rotation_from_angles(-angles_from_rotation(rotations[0])[0]) @ rotations
-    return simulate(options, count, random)
+    return _simulated(options, count, random)
 
 
-def simulate(options: Cameras, count: int, random: np.random.Generator) -> Floats:  # [count, 3, 3]
+def _simulated(options: Cameras, count: int, random: np.random.Generator) -> Floats:  # [count, 3, 3]
     """Linear motion plus noise, from a pitch and roll drawn evenly."""
     limits = np.array([np.inf, options.pitch, options.roll])
     start = np.array([0, options.pitch, options.roll]) * random.uniform(-1, 1, 3)
@@ -35,10 +37,13 @@ def simulate(options: Cameras, count: int, random: np.random.Generator) -> Float
     return np.array([rotation_from_angles(*frame) for frame in angles])
 
 
-def track(source: Source, fps: float) -> list[Floats]:
+def track(file: Path, fps: float) -> list[Floats]:
     """The rotations of each shot of an ordinary video, at `fps`."""
     from world360.engine.tracking import Tracker
 
+    source = open_source(file)
+    if source.is_photo or source.is_panorama:
+        raise InputError(f"{file}: trajectories come from ordinary videos, not photos or panoramas")
     tracker, times = Tracker(source.size, None, source.exif_fov_x), []
     for frame in source.frames():
         tracker.add(frame)

@@ -11,13 +11,12 @@ from torch import Tensor
 from world360.engine.diffusion.attention import choose_back_end
 from world360.engine.diffusion.continuity import Anchor, Clip, held_steady
 from world360.engine.diffusion.device import Device, choose_device, enough_memory
-from world360.engine.diffusion.erp import warp_noise
 from world360.engine.diffusion.float8 import has_float8
 from world360.engine.diffusion.hardware import gpu_obstacle
 from world360.engine.diffusion.models import DEFAULT_MODEL, VACE, find_checkpoint
 from world360.engine.diffusion.prompts import WAN_NEGATIVE_PROMPT, embed_for_wan, embed_prompts
 from world360.engine.diffusion.ranks import join_ranks
-from world360.engine.diffusion.sampler import Denoiser, guided, noise_like, sample
+from world360.engine.diffusion.sampler import Denoiser, guided, noise_like, sample, warp_noise
 from world360.engine.diffusion.vae import pixels_from_video
 from world360.engine.diffusion.wan_model import load_wan
 from world360.engine.diffusion.wan_transformer import WanTransformer

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from world360.engine.diffusion.models import Adapter, Checkpoint, File
+from world360.engine.diffusion.cards import Adapter, File
+from world360.engine.diffusion.models import Checkpoint
 from world360.engine.diffusion.sampler import Solver, shifted_sigmas, unipc_sigmas
 from world360.engine.diffusion.tokens import Shortcuts
 from world360.engine.settings import Settings

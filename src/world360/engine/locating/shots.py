@@ -12,7 +12,7 @@ import numpy as np
 
 from world360.engine.frames import View
 from world360.engine.generators.base import Generator, Label, Window
-from world360.engine.locating import Locator, Match
+from world360.engine.locating.search import Locator, Match
 from world360.engine.media import SourceFrame
 from world360.engine.memory.base import UNKNOWN_GREY
 from world360.engine.settings import Settings
