@@ -8,6 +8,7 @@ from PIL import Image
 from tests.rooms import make_room, walk
 from world360.recon.colmap.folder import write_colmap
 from world360.recon.colmap.worker import ColmapError, call_in_worker
+from world360.recon.rig.structure import Observations, Structure
 from world360.recon.viewpoint import Viewpoint
 
 
@@ -44,6 +45,23 @@ def test_points_project_onto_their_own_colours_in_the_written_images(tmp_path):
         assert np.abs(picture[y, x] - colours).mean() < 9
     masks = {path.name: np.asarray(Image.open(path)) for path in (tmp_path / "masks").iterdir()}
     assert not masks["0000_down.jpg.png"].any() and masks["0000_up.jpg.png"].all() and masks["0001_down.jpg.png"].all()
+
+
+def adjusted_twice(structure):
+    """In the worker."""
+    from world360.recon.colmap.mapper import _bundle_adjusted
+
+    return [_bundle_adjusted(structure, 1.0, 2).points for _ in range(2)]
+
+
+def test_a_bundle_large_enough_for_threads_is_adjusted_alike_every_time():
+    cameras, rng = walk(3, 8), np.random.default_rng(0)
+    points = 5 * rng.normal(size=(3300, 3))  # COLMAP takes threads from 25,000 observations
+    rays = np.concatenate([(points - camera.position) @ camera.rotation for camera in cameras])
+    observations = Observations(*np.indices((8, 3300)).reshape(2, -1), rays / np.linalg.norm(rays, axis=1)[:, None])
+    rough = Structure(cameras, points + 0.01 * rng.normal(size=points.shape), observations)
+    first, second = call_in_worker("tests.recon.test_colmap:adjusted_twice", rough)
+    assert np.array_equal(first, second) and np.median(Structure(cameras, first, observations).errors) < 1e-4
 
 
 @pytest.mark.parametrize(("function", "arguments", "said"), [("os:_exit", [134], "134"), ("math:sqrt", [-1], "Value")])

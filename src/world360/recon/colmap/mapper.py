@@ -160,6 +160,7 @@ def _bundle_adjusted(structure: Structure, noise: float, rounds: int) -> Structu
     options.ceres.loss_function_scale = 2 * noise
     options.ceres.solver_options.max_num_iterations = rounds
     options.ceres.solver_options.function_tolerance = 1e-4
+    options.ceres.solver_options.num_threads = 1  # more would add up in an order that differs from run to run
     pycolmap.create_default_bundle_adjuster(options, config, model).solve()
 
     points: Floats = np.full_like(structure.points, np.nan)
