@@ -1,6 +1,10 @@
+import os
+import sys
+import sysconfig
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +14,7 @@ from tests.scenes import psnr
 from tests.splat_reference import random_splats
 from world360.native import Camera, Splats, render_splats, rotation_from_angles
 from world360.native.raster.table import FINEST, LOG_SCALE, ROTATION, table_from_splats
-from world360.recon.splats import raster_torch
+from world360.recon.splats import raster_gsplat, raster_torch
 from world360.recon.splats.device import fastest
 from world360.recon.splats.seeds import seed_splats
 from world360.recon.splats.step_numba import NumbaStepper
@@ -136,6 +140,15 @@ def test_a_rasteriser_that_fails_loses_the_race():
 
     steppers = [TorchStepper("torch", failing, "cpu", 1), NumbaStepper()]
     assert fastest(steppers, seeds(64, 300), viewpoints(64)[0]).name == "numba"
+
+
+def test_gsplat_finds_ninja_in_an_environment_that_is_not_activated(monkeypatch):
+    monkeypatch.setenv("PATH", "elsewhere")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setitem(sys.modules, "gsplat", SimpleNamespace(__spec__=True))
+    monkeypatch.setitem(sys.modules, "gsplat.cuda._backend", SimpleNamespace(_C=True))
+    assert raster_gsplat.gsplat_obstacle.__wrapped__() is None
+    assert os.get_exec_path() == ["elsewhere", sysconfig.get_path("scripts")]
 
 
 def test_thinning_to_a_count_beats_plain_dropping():

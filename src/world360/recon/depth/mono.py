@@ -42,7 +42,7 @@ def load_predictor(folder: Path) -> Predictor:
     import torch
     from transformers import AutoModelForDepthEstimation, DPTImageProcessorPil
 
-    device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+    device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else "cpu"
     processor = DPTImageProcessorPil.from_pretrained(folder)
     model = AutoModelForDepthEstimation.from_pretrained(folder).eval()
 

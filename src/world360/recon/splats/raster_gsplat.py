@@ -2,6 +2,8 @@
 
 import importlib.util
 import logging
+import os
+import sysconfig
 from collections.abc import Sequence
 from functools import cache
 
@@ -25,6 +27,8 @@ def gsplat_obstacle() -> str | None:
     if importlib.util.find_spec("gsplat") is None:
         return "it is not installed (pip install world360[cuda])"
     logger.info("Loading gsplat, which compiles for a few minutes the first time")
+    # PyTorch looks for ninja on PATH, which lacks this environment's programs unless it has been activated.
+    os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
     try:
         from gsplat.cuda._backend import _C  # None where there is no compiler; gsplat has no public way to ask
     except Exception as error:  # such as CalledProcessError without MSVC, or ValueError for an unknown GPU
