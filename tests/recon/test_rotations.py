@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from world360.native import Camera, rotation_from_angles
+from world360.recon.gravity import levelling
 from world360.recon.pinhole import odometry_bundle, turn_bundle
 from world360.recon.pinhole.travel import fit_travel
 from world360.recon.pinhole.turns import Matches, Turn, fit_turn
@@ -92,3 +93,8 @@ def test_a_path_its_points_and_its_lens_are_recovered():
     assert scene.focal == pytest.approx(FIRST.focal, rel=5e-3)
     assert np.allclose(scene.positions * scale, [camera.position for camera in cameras], atol=0.01)
     assert np.allclose(scene.triangulate()[0] * sights[0][1], scale, rtol=0.02)
+
+
+@pytest.mark.parametrize("down", [(0, 1, 0), (0.6, 0, 0.8), (0, -1, 0), (1e-17, -1, 0), (1e-7, -1, 0)])
+def test_levelling_takes_any_down_to_y(down):
+    np.testing.assert_allclose(levelling(np.array(down, float)) @ down, (0, 1, 0), atol=1e-8)

@@ -30,7 +30,7 @@ def test_a_guess_carries_points_over_a_large_step():
 
 def test_points_are_lost_in_another_picture():
     points = find_corners(texture(2), 100, 8, NOTHING)
-    assert follow(texture(2), texture(3), points)[1].mean() < 0.3
+    assert follow(texture(2), texture(3), points, points, 3)[1].mean() < 0.3
     patches = cut_patches(texture(2), points, np.arange(100))
     assert len(align_patches(patches, texture(3), patches.warps)) < 15
 

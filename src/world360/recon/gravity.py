@@ -51,7 +51,6 @@ class Upright:
     focal: float
     focal_sigma: float  # of log focal
     order: float  # the mean log odds that an edge follows the axes
-    support: float  # their sum, less what a natural scene would give by chance
 
     @property
     def is_built(self) -> bool:
@@ -133,7 +132,7 @@ def find_upright(sights: Sequence[Sight], levels: Sequence[Level], focal: float,
     if upright.order < _BUILT:  # edges that look ordered may be so by chance, so they count for less
         evidence.counts *= max((max(upright.order - _WILD, 0) / (_BUILT - _WILD)) ** 2, _LEAST_TRUST)
         cautious = _likeliest(evidence, camera, np.array([focal, upright.focal]))
-        upright = replace(cautious, order=upright.order, support=upright.support)
+        upright = replace(cautious, order=upright.order)
     return upright
 
 
@@ -191,13 +190,15 @@ def _refine(evidence: _Evidence, axes: Floats, focal: float) -> tuple[float, Upr
     covariance = np.linalg.inv(normal)
     sigma = math.sqrt(np.linalg.eigvalsh(axes[1:] @ covariance[:3, :3] @ axes[1:].T)[-1])
     support = float(evidence.support(odds.sum(axis=0)))
-    count = float(evidence.counts.sum())
-    focal_sigma = math.sqrt(covariance[3, 3])
-    upright = Upright(unit(axes[0]), sigma, focal, focal_sigma, support / (count + 1), support - _WILD * count)
+    order = support / (float(evidence.counts.sum()) + 1)
+    upright = Upright(unit(axes[0]), sigma, focal, math.sqrt(covariance[3, 3]), order)
     return support + float(evidence.prior(axes[0], focal)), upright
 
 
 def levelling(down: Floats) -> Floats:
     """The least rotation that takes `down` to +y."""
     axis = np.cross(down, (0, 1, 0))
-    return rotation_from_vector(unit(axis) * math.atan2(np.linalg.norm(axis), down[1]))
+    angle = math.atan2(np.linalg.norm(axis), down[1])
+    if angle > math.pi - 1e-9:  # straight up, where any level axis will do
+        return np.diag([1.0, -1.0, -1.0])
+    return rotation_from_vector(unit(axis) * angle)

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from world360.native.arrays import Floats
+from world360.native.camera import angles_from_rotation, rotation_from_angles
 
 
 def rotation_from_vector(vector: Floats) -> Floats:
@@ -17,6 +18,11 @@ def vector_from_rotation(rotation: Floats) -> Floats:
 def between(first: Floats, second: Floats, share: float) -> Floats:
     """The rotation that lies a share of the way from one to another."""
     return first @ rotation_from_vector(share * vector_from_rotation(first.T @ second))
+
+
+def facing_front(level: Floats, first: Floats) -> Floats:
+    """`level`, followed by the turn about the vertical that makes a camera of rotation `first` look at yaw 0."""
+    return rotation_from_angles(-angles_from_rotation(level @ first)[0]) @ level
 
 
 def rays_through(points: Floats, focal: float) -> Floats:  # [N, 2] -> [N, 3], not of unit length

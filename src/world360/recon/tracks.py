@@ -31,11 +31,9 @@ def inside(points: Floats, picture: Image, margin: Floats | float) -> Mask:
     return np.asarray(((points >= margin) & (points <= np.subtract(picture.shape[1::-1], margin))).all(axis=-1))
 
 
-def follow(
-    source: Image, target: Image, points: Floats, guess: Floats | None = None, levels: int = 3
-) -> tuple[Floats, Mask]:
+def follow(source: Image, target: Image, points: Floats, guess: Floats, levels: int) -> tuple[Floats, Mask]:
     """Where `points` went, and which of them come back to their start when followed in reverse."""
-    guess = points if guess is None else np.where(np.isfinite(guess), guess, points)
+    guess = np.where(np.isfinite(guess), guess, points)
     there, forward = flow(source, target, points, guess, levels)
     back, backward = flow(target, source, there, there + points - guess, levels)
     returned = np.linalg.norm(back - points, axis=1) < _ROUND_TRIP

@@ -14,10 +14,10 @@ from world360.engine.tracking.scale import USUAL_DISTANCE, height_over_ground, s
 from world360.engine.tracking.tracker import Cameras
 from world360.errors import InputError
 from world360.native.arrays import Floats, Size
-from world360.native.camera import Camera, angles_from_rotation, rotation_from_angles
+from world360.native.camera import Camera
 from world360.recon.colmap.worker import ColmapError, call_in_worker
 from world360.recon.gravity import levelling
-from world360.recon.rotations import between, unit, vector_from_rotation
+from world360.recon.rotations import between, facing_front, unit, vector_from_rotation
 from world360.recon.viewpoint import CAMERA_HEIGHT
 from world360.report import Finding, Report
 
@@ -53,8 +53,7 @@ class GivenCameras:
         keys = [self._cameras[frame] for frame in self._clouds]
         headings = list(unit(np.diff([camera.position for camera in keys], axis=0)))
         upright, gravity = upright_from(sights, np.array([key.rotation for key in keys]), headings, working.focal)
-        level = levelling(upright.down)
-        level = rotation_from_angles(-angles_from_rotation(level @ rotations[0])[0]) @ level
+        level = facing_front(levelling(upright.down), rotations[0])
 
         clouds = [cloud - self._cameras[frame].position for frame, cloud in self._clouds.items()]
         distances, ground = np.linalg.norm(np.concatenate(clouds), axis=1), height_over_ground(clouds, upright.down)

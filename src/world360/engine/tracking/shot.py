@@ -13,9 +13,9 @@ from world360.engine.tracking.levelling import upright_of
 from world360.engine.tracking.scale import USUAL_DISTANCE, depth_ratio, height_over_ground, scale_finding
 from world360.engine.tracking.sighting import Motion
 from world360.native.arrays import Floats
-from world360.native.camera import angles_from_rotation, focal_from_fov, rotation_from_angles
+from world360.native.camera import focal_from_fov
 from world360.recon.gravity import levelling
-from world360.recon.rotations import rotation_from_vector, vector_from_rotation
+from world360.recon.rotations import facing_front, rotation_from_vector, vector_from_rotation
 from world360.report import Finding, Report
 
 _GUESSED_LENSES = ("default", "vanishing_points")
@@ -146,8 +146,7 @@ class Shot:
     def _join(self, leg: Leg, down: Floats, scale: float) -> None:
         rotations, positions, zooms = leg.poses()
         if self._rotation is None:
-            level = levelling(down)
-            world_from_leg = np.tile(rotation_from_angles(-angles_from_rotation(level)[0]) @ level, (len(leg), 1, 1))
+            world_from_leg = np.tile(facing_front(levelling(down), np.eye(3)), (len(leg), 1, 1))
         else:  # a correction of gravity is eased in over the leg
             shares = np.ones(len(leg)) if leg.follows_gap else np.linspace(0, 1, len(leg))
             corrections = shares[:, None] * vector_from_rotation(levelling(self._rotation @ down))
@@ -157,10 +156,8 @@ class Shot:
         skipped = int(self._rotation is not None)  # the leg before gave its first frame
         if leg.atlas.odometry is not None:
             for index, station in enumerate(leg.atlas.stations):
-                offsets = (leg.atlas.odometry.points_seen(index) - positions[station.frame]) @ world_from_leg[
-                    station.frame
-                ].T
-                cloud = placed[station.frame] + scale * offsets
+                offsets = leg.atlas.odometry.points_seen(index) - positions[station.frame]
+                cloud = placed[station.frame] + scale * (offsets @ world_from_leg[station.frame].T)
                 self.landmarks[self._count - skipped + station.frame] = cloud.astype(np.float32)
         rotations = world_from_leg @ rotations
         self._pieces.append((rotations[skipped:], placed[skipped:], leg.atlas.focal * zooms[skipped:]))

@@ -104,18 +104,8 @@ def _track(views: Sequence[View], focal: float) -> Scene:
             sights.append((np.full(len(ids), index), ids, view.matches.second))
             named.update({(index, x, y): i for (x, y), i in zip(view.matches.second.tolist(), ids, strict=True)})
     rotations, positions = np.tile(np.eye(3), (len(views), 1, 1)), np.zeros((len(views), 3))
-    seen_by, seen, pixels = (np.concatenate(part) for part in zip(*sights, strict=True))
-    return Scene(
-        focal,
-        rotations,
-        positions,
-        np.array(hosts, int),
-        np.concatenate(origins),
-        np.ones(len(hosts)),
-        seen_by,
-        seen,
-        pixels,
-    )
+    points = np.array(hosts, int), np.concatenate(origins), np.ones(len(hosts))
+    return Scene(focal, rotations, positions, *points, *map(np.concatenate, zip(*sights, strict=True)))
 
 
 def _carry_patches(patches: Patches, before: Image, view: View, centre: Floats) -> Patches:

@@ -120,9 +120,8 @@ def _normal_equations(scene: Scene, noise: float) -> tuple[Floats, Floats, Float
     place = ray[:, :2] / depth
     error = scene.focal * place - scene.pixels
     root = 1 / np.sqrt(1 + np.square(error).sum(axis=1, keepdims=True) / noise**2) * (depth > 0.05)
-    by_offset = (axes[..., :2].swapaxes(1, 2) - place[..., None] * axes[:, None, :, 2]) * (scene.focal * root / depth)[
-        ..., None
-    ]  # [M, 2, 3]
+    by_offset = axes[..., :2].swapaxes(1, 2) - place[..., None] * axes[:, None, :, 2]  # [M, 2, 3]
+    by_offset = by_offset * (scene.focal * root / depth)[..., None]
 
     terms = np.empty((len(error), 2, 14))  # host, view, log focal, error
     terms[..., 0:3] = np.cross(direction[:, None], by_offset)

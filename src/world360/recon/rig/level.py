@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from world360.native.arrays import Floats, Image
+from world360.native.arrays import Floats, Image, Mask
 from world360.native.camera import Camera, rotation_from_angles
 from world360.native.remap import erp_to_perspective, rotate_erp
 from world360.recon.gravity import Level, Sight, Upright, find_upright, levelling
@@ -19,8 +19,7 @@ _FACE = Camera(320, 320, 90)
 _SEGMENTS = 40  # in each face
 _CAMERA_TILT, _PATH_SLOPE = math.radians(15), math.radians(5)
 _EDGES_WEIGHT, _PERFECT_ORDER = 1.7, 1.5  # with less order, the fit to the edges is less sure than its sigma says
-_CANDIDATES, _REACH = 600, math.radians(40)
-_OUTLIER = 4.0  # log odds; a view that is further than this below its own best has no more say
+_CANDIDATES, _REACH, _RIVALRY = 600, math.radians(40), math.radians(10)
 _MOST_DOUBT, _LEVEL_ENOUGH = math.radians(0.6), math.radians(2.0)
 
 
@@ -73,13 +72,22 @@ def _vote(
     level, (candidates, areas) = levelling(guess), _spiral()
     cues = [cue for grey, rotation in pictures for cue in find_cues(rotate_erp(grey, (level @ rotation).T))]
     views = np.sum([cue.scores(candidates) for cue in cues], axis=0) / len(pictures)  # [VIEWS, D]
-    scores = np.logaddexp(views, views.max(axis=1, keepdims=True) - _OUTLIER).sum(axis=0)
 
     downs = candidates @ level
-    scores += 2 * _nearness(downs, held, math.sqrt(2) * _CAMERA_TILT)
+    prior = 2 * _nearness(downs, held, math.sqrt(2) * _CAMERA_TILT)
     if edges:
-        scores += _EDGES_WEIGHT * _nearness(downs, edges.down, edges.sigma * max(_PERFECT_ORDER / edges.order, 1) ** 2)
+        prior += _EDGES_WEIGHT * _nearness(
+            downs, edges.down, edges.sigma * max(_PERFECT_ORDER / max(edges.order, 0.1), 1)
+        )
+    scores = prior + views[_inliers(views, downs, (prior + views.sum(axis=0)).argmax())].sum(axis=0)
     return _median(downs, areas * np.exp(scores - scores.max()))
+
+
+def _inliers(views: Floats, downs: Floats, winner: np.intp) -> Mask:  # [VIEWS]
+    """An outlier is a view that prefers some rival to the winner by far more than the other views do."""
+    rivals = downs @ downs[winner] > math.cos(_RIVALRY)
+    regrets = views[:, rivals].max(axis=1) - views[:, winner]
+    return regrets <= 3 * np.median(regrets) + 2
 
 
 def _spiral() -> tuple[Floats, Floats]:  # [D, 3], [D]

@@ -19,7 +19,7 @@ from world360.recon.rotations import unit
 
 VIEWS = 8
 _FITTED = Camera(512, 256)
-_UPRIGHT_WEIGHT, _GRAIN_WEIGHT, _SKYLINE_WEIGHT = 0.25, 0.015, 0.063
+_UPRIGHT_WEIGHT, _GRAIN_WEIGHT, _SKYLINE_WEIGHT = 0.25, 0.02, 0.063
 _UPRIGHT_SPREAD, _GRAIN_SPREAD = math.radians(1.5), math.radians(3)
 _SKYLINE_REACH = 16  # columns on each side, over which its roughness and its dips are judged
 _DIP = 0.7  # degrees; the most that a skyline seen from a height lies under the horizon

@@ -10,11 +10,12 @@ import numpy as np
 from scipy.spatial.transform import Rotation, Slerp
 
 from world360.native.arrays import Floats, Image, Mask
-from world360.native.camera import Camera, angles_from_rotation, rotation_from_angles
+from world360.native.camera import Camera
 from world360.recon.colmap.worker import ColmapError, call_in_worker
 from world360.recon.rig.rider import find_rider
 from world360.recon.rig.structure import Piece, Sighting, moved
 from world360.recon.rig_level import find_ground, find_level, spaced
+from world360.recon.rotations import facing_front
 
 MOST_KEYFRAMES = 160  # that are adjusted together
 _MOST_FRAMES = 5000
@@ -61,7 +62,7 @@ def trace_shot(sightings: Iterable[Sighting], camera_height: float, known: Seque
         return shot
 
     level, shot.is_level_measured = find_level(greys, [shot.cameras[index] for index in tracer.keyframes])
-    level = rotation_from_angles(-angles_from_rotation(level @ shot.cameras[0].rotation)[0]) @ level
+    level = facing_front(level, shot.cameras[0].rotation)
     shot.transform(level, -level @ shot.cameras[0].position)
     if shot.piece and shot.rider is not None:
         ground = find_ground(greys, shot.rider, shot.piece.structure)
