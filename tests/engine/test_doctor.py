@@ -87,7 +87,9 @@ def test_a_working_torch_names_its_device(monkeypatch, answer, torch, device):
 )
 def test_an_idle_gsplat_is_a_problem_only_beside_a_gpu(monkeypatch, card, obstacle, state):
     monkeypatch.setattr(diagnosis.metadata, "version", lambda name: "1.5.3")
-    monkeypatch.setitem(sys.modules, "world360.recon.splats.raster_gsplat", SimpleNamespace(gsplat_obstacle=lambda: obstacle))
+    monkeypatch.setitem(
+        sys.modules, "world360.recon.splats.raster_gsplat", SimpleNamespace(gsplat_obstacle=lambda: obstacle)
+    )
     fake_programs(monkeypatch, card)
     found = verdict(monkeypatch, "gsplat")
     assert (found.state, "CUDA toolkit" in found.fix) == (state, state == "problem")

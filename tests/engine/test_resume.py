@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from tests.rooms import make_room, walk
 from tests.scenes import film, pan, panorama
 from world360 import engine
-from world360.engine.journal import Journal
+from world360.engine.journal import Entries, Journal
 from world360.engine.media import VideoWriter, open_source
 
 QUICK = {"generator": "patch", "width": 128, "splats": False}
@@ -101,6 +102,21 @@ def test_pieces_join_at_a_varying_rate(tmp_path):
     for path in (world.panorama_path, world.observed_path):
         assert [frame.time for frame in open_source(path).frames()] == pytest.approx(times, abs=1e-3)
     assert [f["time"] for f in json.loads((world.folder / "world.json").read_text())["frames"]] == pytest.approx(times)
+
+
+def test_saving_again_and_again_takes_a_small_share_of_the_time(tmp_path, monkeypatch):
+    entries, now, saves = Entries(tmp_path), [0], []
+    monkeypatch.setattr("world360.engine.journal.time", SimpleNamespace(monotonic=lambda: now[0]))
+
+    def slowly():
+        saves.append(now[0])
+        now[0] += 2
+        return saves
+
+    while now[0] < 250:
+        entries.save_if_due("entry", slowly)
+        now[0] += 1
+    assert entries.load("entry") == [0, 100, 200]
 
 
 def test_a_planted_journal_runs_nothing(tmp_path):

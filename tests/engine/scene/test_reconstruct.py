@@ -1,3 +1,4 @@
+import errno
 import json
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from tests.splat_reference import Viewer
 from world360 import engine
 from world360.engine.cli import main
 from world360.engine.media import open_source, save_picture
-from world360.errors import InputError
+from world360.errors import InputError, OutputError
 from world360.native.camera import Camera, rotation_from_angles
 from world360.recon.colmap.worker import ColmapError, call_in_worker
 
@@ -103,6 +104,19 @@ def test_frames_carry_on_from_the_last_piece_unless_something_changed(tmp_path, 
     world = engine.reconstruct_world(tmp_path, tmp_path / "out", **options)
     assert firsts["Panorama"] == first
     assert [frame.time for frame in open_source(world.panorama_path).frames()] == pytest.approx(np.arange(7) / 30)
+
+
+def test_a_full_disk_is_one_line_and_a_new_budget_trains_afresh(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    save_picture(photo := tmp_path / "photo.png", *pictures([Camera(128, 64)]))
+    with pytest.raises(KeyboardInterrupt):
+        engine.reconstruct_world(photo, tmp_path / "out", progress=stopping_at("Splats", 1), **QUICK)
+    with monkeypatch.context() as patch, pytest.raises(OutputError, match="No space"):
+        patch.setattr("shutil.copyfile", full)
+        engine.reconstruct_world(photo, tmp_path / "out", **QUICK)
+    assert len(engine.reconstruct_world(photo, tmp_path / "out", **QUICK | {"max_splats": 1000}).splats) <= 1000
 
 
 def test_a_part_of_a_finished_world_keeps_its_axes(world):
