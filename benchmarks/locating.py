@@ -17,9 +17,11 @@ from benchmarks.timing import print_table
 from tests.rooms import make_room, walk
 from tests.scenes import panorama
 from world360 import native
-from world360.engine.canonical import canonical_rotations
+from world360.engine.canonical import find_poses
 from world360.engine.locating import Locator
 from world360.engine.media import open_source, read_picture
+from world360.engine.scene.footage import Footage
+from world360.report import no_progress
 
 
 def spoiled(scene):
@@ -86,12 +88,14 @@ def canonical(scenes, names):
         return [native.rotation_from_angles(*each) for each in angles]
 
     def row(name, frames, truth):
+        found, report = find_poses(Footage(open_source(np.array(frames))), no_progress)
+        gravity, turns = report.findings["gravity"], [pose.rotation.T for shot in found.shots for pose in shot.cameras]
         cells = []
-        for rotations in (truth, truth @ canonical_rotations(open_source(np.array(frames)))):
+        for rotations in (truth, np.array(truth) @ turns):
             left = Rotation.from_matrix(rotations)
             shake, tilt = (left * left.mean().inv()).magnitude().max(), np.arccos(left.mean().as_matrix()[1, 1])
             cells += [f"{np.degrees(shake):.3f}°", f"{np.degrees(tilt):.2f}°"]
-        rows.append([name, *cells])
+        rows.append([name, *cells, "Measured" if gravity.measured else f"Assumed: {gravity.detail}"])
 
     for name, scene in zip(names, scenes, strict=True):
         truth = shaken(10)
@@ -103,7 +107,7 @@ def canonical(scenes, names):
         [room.render(native.Camera(1024, 512, 360, r, at.position))[0] for at, r in path],
         truth,
     )
-    print_table(["Scene", "Worst shake", "Tilt", "Worst shake left", "Tilt left"], rows)
+    print_table(["Scene", "Worst shake", "Tilt", "Worst shake left", "Tilt left", "Gravity"], rows)
 
 
 if __name__ == "__main__":

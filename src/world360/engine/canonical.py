@@ -25,7 +25,7 @@ _PHOTO_SUFFIXES, _VIDEO_SUFFIXES = (".jpg", ".jpeg", ".png"), (".mp4",)
 
 def canonical_rotations(source: Source, limit: int | None = None) -> Floats:  # [T, 3, 3]
     """`source_from_target` for `native.rotate_erp`, for each of the first `limit` frames of a panorama."""
-    walk, report = _levelled(Footage(as_sphere(source), limit), no_progress)
+    walk, report = find_poses(Footage(as_sphere(source), limit), no_progress)
     if not (gravity := report.findings["gravity"]).measured:
         log.warning("%s may not be level: %s", source.name, gravity.detail)
     return np.array([camera.rotation.T for shot in walk.shots for camera in shot.cameras])
@@ -51,7 +51,7 @@ def canonicalize(
     size = Settings(width=width).size if width is not None else _own_size(source)
     _check_output(output, source, overwrite)
 
-    walk, report = _levelled(Footage(source), progress)
+    walk, report = find_poses(Footage(source), progress)
     _check_output(output, source, overwrite)  # tracking takes a while
     if source.is_photo:
         save_picture(output, next(walk.frames(size)).image, panoramic=True)
@@ -66,7 +66,8 @@ def canonicalize(
     return report
 
 
-def _levelled(footage: Footage, progress: Progress) -> tuple[Walk, Report]:
+def find_poses(footage: Footage, progress: Progress) -> tuple[Walk, Report]:
+    """A level pose for every frame, and what was measured or assumed to find it."""
     walk, report = Walk(footage, Settings(), progress), Report()
     walk.describe(report)
     report.findings.pop("scale", None)

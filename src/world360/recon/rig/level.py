@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from world360.native.arrays import Floats, Image, Mask
+from world360.native.arrays import Floats, Image, Size
 from world360.native.camera import Camera, rotation_from_angles
 from world360.native.remap import erp_to_perspective, rotate_erp
 from world360.recon.gravity import Level, Sight, Upright, find_upright, levelling
@@ -19,8 +19,11 @@ _FACE = Camera(320, 320, 90)
 _SEGMENTS = 40  # in each face
 _CAMERA_TILT, _PATH_SLOPE = math.radians(15), math.radians(5)
 _EDGES_WEIGHT, _PERFECT_ORDER = 1.7, 1.5  # with less order, the fit to the edges is less sure than its sigma says
-_CANDIDATES, _REACH, _RIVALRY = 600, math.radians(40), math.radians(10)
-_MOST_DOUBT, _LEVEL_ENOUGH = math.radians(0.6), math.radians(2.0)
+_CANDIDATES, _REACH = 600, math.radians(40)
+_OUTLIER = 4.0  # log odds; among candidates this far under its own best, a view is an outlier and has no say
+_MOST_DOUBT, _LEVEL_ENOUGH = math.radians(0.6), math.radians(2)
+_NATURAL_LEAN = math.radians(6)  # a hillside or leaning trees can feign this much tilt
+_ROUGH_SIZE = (512, 256)
 
 
 def find_level(greys: Sequence[Image], keyframes: Sequence[int], cameras: Sequence[Camera]) -> tuple[Floats, Finding]:
@@ -32,19 +35,19 @@ def find_level(greys: Sequence[Image], keyframes: Sequence[int], cameras: Sequen
     edges = _fit_edges(pictures, held, steps)
 
     down = edges.down * np.sign(edges.down @ held) if edges and edges.is_built else held
-    for voters in (pictures[:1], pictures[:1], pictures):  # the cues are found better as the pictures come level
-        down, doubt = _vote(voters, down, held, edges)
+    for _ in range(2):  # cues are found best in a picture that is nearly level
+        down = _vote(pictures[:1], down, held, edges, _ROUGH_SIZE)[0]
+    down, doubt = _vote(pictures, down, held, edges, None)
 
-    is_steady = np.ptp(helds, axis=0).max() < 0.01  # such a camera may level itself, and does it better
-    is_upright = np.linalg.norm(down - held) < (max(_LEVEL_ENOUGH, 3 * doubt) if is_steady else doubt)
+    is_steady = np.ptp(helds, axis=0).max() < 0.01  # such a camera may level itself, and then does it better
+    tilt = np.linalg.norm(down - held)
     if doubt < _MOST_DOUBT:
         finding = Finding("views", True, "from straight edges and the skyline, in eight views")
-    elif is_upright:
-        finding = Finding("camera", False, "no clear tilt shows, so the camera is taken to be upright")
-    else:
-        detail = f"estimated to about {math.degrees(doubt):.1f}° from the skyline and what stands upright"
-        finding = Finding("horizon", False, detail)
-    return levelling(held if is_upright else down), finding
+        return levelling(held if is_steady and tilt < _LEVEL_ENOUGH else down), finding
+    if tilt < 2 * doubt or (is_steady and tilt < _NATURAL_LEAN):
+        return levelling(held), Finding("camera", False, "no clear tilt shows, so the camera is taken to be upright")
+    detail = f"estimated to about {math.degrees(doubt):.1f}° from the skyline and what stands upright"
+    return levelling(down), Finding("horizon", False, detail)
 
 
 def _fit_edges(pictures: Sequence[tuple[Image, Floats]], held: Floats, steps: Floats) -> Upright | None:
@@ -66,28 +69,20 @@ def _fit_edges(pictures: Sequence[tuple[Image, Floats]], held: Floats, steps: Fl
 
 
 def _vote(
-    pictures: Sequence[tuple[Image, Floats]], guess: Floats, held: Floats, edges: Upright | None
+    pictures: Sequence[tuple[Image, Floats]], guess: Floats, held: Floats, edges: Upright | None, size: Size | None
 ) -> tuple[Floats, float]:
     """Down, from candidates round a guess, and the angle that it is likely to be out by."""
     level, (candidates, areas) = levelling(guess), _spiral()
-    cues = [cue for grey, rotation in pictures for cue in find_cues(rotate_erp(grey, (level @ rotation).T))]
+    cues = [cue for grey, rotation in pictures for cue in find_cues(rotate_erp(grey, (level @ rotation).T, size))]
     views = np.sum([cue.scores(candidates) for cue in cues], axis=0) / len(pictures)  # [VIEWS, D]
+    scores = np.logaddexp(views, views.max(axis=1, keepdims=True) - _OUTLIER).sum(axis=0)
 
     downs = candidates @ level
-    prior = 2 * _nearness(downs, held, math.sqrt(2) * _CAMERA_TILT)
+    scores += 2 * _nearness(downs, held, math.sqrt(2) * _CAMERA_TILT)
     if edges:
-        prior += _EDGES_WEIGHT * _nearness(
-            downs, edges.down, edges.sigma * max(_PERFECT_ORDER / max(edges.order, 0.1), 1)
-        )
-    scores = prior + views[_inliers(views, downs, (prior + views.sum(axis=0)).argmax())].sum(axis=0)
+        spread = edges.sigma / np.clip(edges.order / _PERFECT_ORDER, 0.1, 1)
+        scores += _EDGES_WEIGHT * _nearness(downs, edges.down, spread)
     return _median(downs, areas * np.exp(scores - scores.max()))
-
-
-def _inliers(views: Floats, downs: Floats, winner: np.intp) -> Mask:  # [VIEWS]
-    """An outlier is a view that prefers some rival to the winner by far more than the other views do."""
-    rivals = downs @ downs[winner] > math.cos(_RIVALRY)
-    regrets = views[:, rivals].max(axis=1) - views[:, winner]
-    return regrets <= 3 * np.median(regrets) + 2
 
 
 def _spiral() -> tuple[Floats, Floats]:  # [D, 3], [D]

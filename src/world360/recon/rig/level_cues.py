@@ -28,7 +28,7 @@ _SKY_DEPTH = 8.0  # rows above and below a skyline that should differ
 
 @dataclass(frozen=True)
 class Streaks:
-    """Short edges, each of which should be square to a direction that is level."""
+    """Short edges. Each gives a direction that should be level: across an upright edge, or along a level one."""
 
     rays: Floats  # [N, 3]
     levels: Floats  # [N, 3]
@@ -68,39 +68,44 @@ def _by_view(rays: Floats, weights: Floats) -> Floats:  # [VIEWS, N]
 
 def _find_streaks(grey: Image) -> tuple[Streaks, Streaks]:
     """Trunks, poles and walls stand upright; distance flattens ground and clouds into a level grain."""
+    sphere, (strip, places) = Camera(*grey.shape[::-1]), _mercator(grey)
+    light = cv2.GaussianBlur(120 * np.log(strip.clip(0) + 30), (0, 0), 0.7)
+    x, y = cv2.Scharr(light, -1, 1, 0) / 32, cv2.Scharr(light, -1, 0, 1) / 32
+    products, scale = np.dstack([x * x - y * y, 2 * x * y, x * x + y * y]), _FITTED.width / sphere.width
+
+    some = np.s_[2:-2:3, 2:-2:2]
+    angles, clarity, energy = _gradients(cv2.GaussianBlur(products, (0, 0), sigmaX=0.8, sigmaY=2)[some])
+    rays = sphere.rays(places[some])
+    weights = clarity**32 * energy / (energy + 10) * expit(2 - 20 * rays[..., 1])  # the ground is left out
+    upright = _streaks(rays, angles, weights, _UPRIGHT_WEIGHT * scale, _UPRIGHT_SPREAD)
+
+    some = np.s_[len(strip) // 4 : -len(strip) // 4, 2:-2:4]
+    angles, clarity, energy = _gradients(cv2.GaussianBlur(products, (0, 0), sigmaX=2, sigmaY=0.6)[some])
+    rays, weights = sphere.rays(places[some]), clarity**2 * energy / (energy + 3)
+    return upright, _streaks(rays, angles + math.pi / 2, weights, _GRAIN_WEIGHT * scale, _GRAIN_SPREAD)
+
+
+def _mercator(grey: Image) -> tuple[Floats, Floats]:  # [R, W], [R, W, 2]
+    """The band within 58° of the horizon in a projection that keeps angles, and each pixel's place in the panorama."""
     height, width = grey.shape
-    # Mercator's projection keeps angles. It is taken to 58° above and below the horizon.
     latitudes = np.arctan(np.sinh((np.arange(-(width // 5), width // 5) + 0.5) * math.tau / width))
-    rows = (latitudes / math.pi + 0.5) * height
-    places = np.dstack(np.meshgrid(np.arange(width) + 0.5, rows)).astype(np.float32)
-    strip = cv2.remap(grey.astype(np.float32), places - 0.5, None, cv2.INTER_LANCZOS4, borderMode=cv2.BORDER_WRAP)
-    strip = cv2.GaussianBlur(120 * np.log(strip.clip(0) + 30), (0, 0), 0.7)
-    x, y = cv2.Scharr(strip, -1, 1, 0) / 32, cv2.Scharr(strip, -1, 0, 1) / 32
-    products = np.dstack([x * x - y * y, 2 * x * y, x * x + y * y])
+    places = np.dstack(np.meshgrid(np.arange(width) + 0.5, (latitudes / math.pi + 0.5) * height))
+    x, y = cv2.split(places.astype(np.float32) - 0.5)
+    return cv2.remap(grey.astype(np.float32), x, y, cv2.INTER_LANCZOS4, borderMode=cv2.BORDER_WRAP), places
 
-    def measure(window: tuple[float, float], some: tuple[slice, slice]) -> tuple[Floats, ...]:
-        """Rays, the angle from east to the gradient at each, its clarity from 0 to 1, and its energy."""
-        tensor = cv2.GaussianBlur(products, (0, 0), sigmaX=window[0], sigmaY=window[1])
-        cosine, sine, energy = tensor[some].reshape(-1, 3).T
-        rays = Camera(width, height).rays(places[some].reshape(-1, 2))
-        return rays, np.arctan2(sine, cosine) / 2, np.hypot(cosine, sine) / (energy + 1e-3), energy
 
-    def streaks(rays: Floats, angles: Floats, weights: Floats, weight: float, spread: float) -> Streaks:
-        kept = (weights > 0.02) & (np.cos(2 * angles) > -0.2)
-        rays, angles = rays[kept], angles[kept, None]
-        east = unit(np.cross((0, 1, 0), rays))
-        levels = np.cos(angles) * east + np.sin(angles) * np.cross(rays, east)
-        return Streaks(rays, levels, weights[kept] * weight * _FITTED.width / width, spread)
+def _gradients(tensors: Floats) -> tuple[Floats, Floats, Floats]:  # [..., 3] -> [...] thrice
+    """Of each structure tensor: the gradient's angle from east, its clarity from 0 to 1, and its energy."""
+    cosine, sine, energy = np.moveaxis(tensors, -1, 0)
+    return np.arctan2(sine, cosine) / 2, np.hypot(cosine, sine) / (energy + 1e-3), energy
 
-    rays, angles, clarity, energy = measure((0.8, 2), np.s_[2:-2:3, 2:-2:2])
-    above_ground = expit((0.1 - rays[:, 1]) / 0.05)
-    upright = streaks(
-        rays, angles, clarity**32 * energy / (energy + 10) * above_ground, _UPRIGHT_WEIGHT, _UPRIGHT_SPREAD
-    )
-    rays, angles, clarity, energy = measure((2, 0.6), np.s_[width // 10 : -width // 10, 2:-2:4])
-    return upright, streaks(
-        rays, angles + math.pi / 2, clarity**2 * energy / (energy + 3), _GRAIN_WEIGHT, _GRAIN_SPREAD
-    )
+
+def _streaks(rays: Floats, angles: Floats, weights: Floats, weight: float, spread: float) -> Streaks:
+    """Those that are clear, and whose direction at `angles` from east is anywhere near level."""
+    kept = (weights > 0.02) & (np.cos(2 * angles) > -0.2)
+    rays, angles = rays[kept], angles[kept, None]
+    east = unit(np.cross((0, 1, 0), rays))
+    return Streaks(rays, np.cos(angles) * east + np.sin(angles) * np.cross(rays, east), weight * weights[kept], spread)
 
 
 def _find_skyline(grey: Image) -> Skyline:
@@ -121,10 +126,11 @@ def _trace_sky(grey: Image) -> tuple[Floats, Floats]:  # [W], [W]
     light = gaussian_filter(np.log(grey[top:-top].astype(np.float32) + 20), (0.5, 0.8), mode=("nearest", "wrap"))
     # Sky is smooth, and about as bright as the brightest that stands above the horizon nearby.
     glow = np.percentile(light[: len(light) // 2], 80, axis=0)
-    glow = np.maximum(
-        glow, uniform_filter1d(maximum_filter1d(glow, width // 8, mode="wrap"), width // 8, mode="wrap") - 0.3
-    )
+    nearby = uniform_filter1d(maximum_filter1d(glow, width // 8, mode="wrap"), width // 8, mode="wrap")
+    glow = np.maximum(glow, nearby - 0.3)
     like_sky = (1 - 5 * (glow - light - 0.1).clip(0) - 20 * np.abs(cv2.Laplacian(light, -1))).clip(-1, 1)
+
+    # A skyline has sky above it, none below it, and a fall in brightness.
     gaps = np.subtract.outer(*[np.arange(len(light))] * 2)
     above, below = (np.exp(-side.clip(2) / _SKY_DEPTH) * (side >= 2) + 1e-9 for side in (gaps, -gaps))
     above, below = (side @ like_sky / side.sum(axis=1, keepdims=True) for side in (above, below))
