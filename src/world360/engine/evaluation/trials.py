@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -81,7 +82,7 @@ def film(
     return trial
 
 
-def _frames_in(path: Floats, fps: float) -> int:
+def _frames_in(path: Floats, fps: Fraction) -> int:
     return 1 + math.ceil((len(path) - 1) * fps / TRACKED_FPS)
 
 
