@@ -34,7 +34,7 @@ def test_a_shaky_tilted_walk_comes_back_level_and_to_scale_through_changes_of_ex
     greys = [cv2.convertScaleAbs(grey, alpha=1 if index % 3 else 0.6) for index, grey in enumerate(film(truth))]
     (shot,) = trace(greys, height=2 * EYE_HEIGHT)
     assert shot.registered == 10 and not shot.troubles
-    assert shot.is_level_measured and shot.is_ground_measured
+    assert shot.gravity.measured and shot.is_ground_measured
     assert path_error(shot.cameras, truth) < 0.001
     assert worst_tilt(shot.cameras, truth) < 0.5
     assert span(shot.cameras) == pytest.approx(2 * span(truth), rel=0.04)
@@ -82,7 +82,7 @@ def test_blank_footage_is_one_shot_that_says_why():
     (shot,) = trace([np.full((128, 256), 90, np.uint8)] * 7)
     ((trouble, count),) = shot.troubles.items()
     assert "blank" in trouble and count == len(shot.cameras) == 7
-    assert shot.piece is None and not shot.is_level_measured
+    assert shot.piece is None and not shot.gravity.measured
 
 
 def test_a_dead_worker_leaves_a_steady_shot(monkeypatch):

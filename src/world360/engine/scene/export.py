@@ -66,7 +66,7 @@ def export_world(
     moves = np.ptp([camera.position for camera in world.cameras[path]], axis=0).any()
     moment = world.times[path.start] if at is None else at
     panorama = world.skybox if at is None and not moves else world.panorama_at(moment)
-    index = int(np.searchsorted(world.times, moment + 1e-6, side="right")) - 1
+    index = world.index_at(moment)
     if rules.splat_files and not path.start <= index < path.stop:
         first, last = world.times[path.start], world.times[path.stop - 1]
         raise InputError(f"{world.folder}: its 3D world is the shot from {first:.2f} to {last:.2f} s, not {at:g} s")

@@ -103,13 +103,9 @@ class Walk:
                 "not found, so taken as one place" if main.troubles else "no parallax: the camera stays in one place"
             )
             report.findings["path"] = Finding("none" if main.troubles else "stationary", not main.troubles, detail)
-        if self._footage.world:
+        if not main.gravity:  # a finished world keeps its level and scale
             return
-        report.findings["gravity"] = (
-            Finding("lines", True, "from straight edges")
-            if main.is_level_measured
-            else Finding("camera", False, "too few straight edges, so the camera is taken to be upright")
-        )
+        report.findings["gravity"] = main.gravity
         if main.piece:
             guess = Finding("scene_size", False, "a guess, as no ground is in sight")
             report.findings["scale"] = scale_finding(self._settings) if main.is_ground_measured else guess

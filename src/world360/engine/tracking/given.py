@@ -98,7 +98,9 @@ def cameras_from_colmap(
     try:
         images = call_in_worker("world360.recon.colmap.model:read_cameras", str(place))
     except ColmapError as error:
-        raise InputError(f"{place}: cannot be read as a COLMAP model of a perspective camera. {error}") from error
+        is_text = not (place / "images.bin").is_file()
+        hint = " Text must be UTF-8 with no byte-order mark, with two lines an image." * is_text
+        raise InputError(f"{place}: cannot be read as a COLMAP model of a perspective camera.{hint} {error}") from error
     if not images:
         raise InputError(f"{place}: the COLMAP model has no registered images")
     width, height = source.size

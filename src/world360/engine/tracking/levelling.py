@@ -9,6 +9,7 @@ from world360.engine.tracking.atlas import Atlas
 from world360.native.arrays import Floats
 from world360.recon.gravity import Level, Sight, Upright, find_upright
 from world360.recon.rotations import unit
+from world360.recon.spacing import spaced
 from world360.report import Finding
 
 _ROLL = math.radians(3)  # how far from level cameras are held
@@ -30,7 +31,7 @@ def upright_of(atlas: Atlas, focal_sigma: float = 0.0, carried: Floats | None = 
 
 def few_of(count: int) -> list[int]:
     """Which of so many keyframes are worth looking for gravity in."""
-    return np.linspace(0, count - 1, min(-(-count // 2), _MOST_SIGHTS)).round().astype(int).tolist()
+    return spaced(count, min(math.ceil(count / 2), _MOST_SIGHTS))
 
 
 def upright_from(

@@ -12,10 +12,13 @@ from scipy.spatial.transform import Rotation, Slerp
 from world360.native.arrays import Floats, Image, Mask
 from world360.native.camera import Camera
 from world360.recon.colmap.worker import ColmapError, call_in_worker
+from world360.recon.rig.ground import find_ground
+from world360.recon.rig.level import find_level
 from world360.recon.rig.rider import find_rider
 from world360.recon.rig.structure import Piece, Sighting, moved
-from world360.recon.rig_level import find_ground, find_level, spaced
 from world360.recon.rotations import facing_front
+from world360.recon.spacing import spaced
+from world360.report import Finding
 
 MOST_KEYFRAMES = 160  # that are adjusted together
 _MOST_FRAMES = 5000
@@ -29,7 +32,7 @@ class Shot:
     rider: Mask | None = None  # with a piece: what travels with the camera, in its axes
     registered: int = 0  # frames
     troubles: Counter[str] = field(default_factory=Counter)  # why frames did not register, and how many
-    is_level_measured: bool = False
+    gravity: Finding | None = None  # None where the poses were known
     is_ground_measured: bool = False
 
     def transform(self, rotation: Floats, shift: Floats | float = 0.0, scale: float = 1.0) -> None:
@@ -61,7 +64,7 @@ def trace_shot(sightings: Iterable[Sighting], camera_height: float, known: Seque
     if known is not None:
         return shot
 
-    level, shot.is_level_measured = find_level(greys, [shot.cameras[index] for index in tracer.keyframes])
+    level, shot.gravity = find_level(greys, tracer.keyframes, shot.cameras)
     level = facing_front(level, shot.cameras[0].rotation)
     shot.transform(level, -level @ shot.cameras[0].position)
     if shot.piece and shot.rider is not None:

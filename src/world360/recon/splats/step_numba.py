@@ -22,7 +22,8 @@ class NumbaStepper:
 
     def load(self, table: Floats, degree: int, moments: Sequence[Floats] = ()) -> None:
         self._table, self._degree = table.copy(), degree
-        self._mean, self._square = [moment.copy() for moment in moments] or np.zeros((2, *table.shape), table.dtype)
+        self._mean: Floats = moments[0].copy() if moments else np.zeros_like(table)
+        self._square: Floats = moments[1].copy() if moments else np.zeros_like(table)
 
     def read(self, columns: slice) -> Floats:
         return self._table[:, columns]

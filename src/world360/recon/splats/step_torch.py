@@ -28,9 +28,8 @@ class TorchStepper:
 
     def load(self, table: Floats, degree: int, moments: Sequence[Floats] = ()) -> None:
         self._table, self._degree = self._tensor(table), degree
-        self._mean, self._square = [self._tensor(moment) for moment in moments] or self._table.new_zeros(
-            2, *table.shape
-        )
+        self._mean = self._tensor(moments[0]) if moments else torch.zeros_like(self._table)
+        self._square = self._tensor(moments[1]) if moments else torch.zeros_like(self._table)
 
     def read(self, columns: slice) -> Floats:
         return self._table[:, columns].cpu().numpy()
