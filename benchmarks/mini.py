@@ -19,7 +19,7 @@ from world360.engine.generators.mini import MiniGenerator
 from world360.engine.generators.patch import PatchGenerator
 from world360.engine.media import read_picture, save_picture
 from world360.engine.settings import Settings
-from world360.native import resize_erp
+from world360.native import erp_to_perspective, resize_erp, rotation_from_angles
 
 COARSE = (32, 16)
 
@@ -37,6 +37,13 @@ def layout_decibels(result, truth, known):
     return 10 * np.log10(255**2 / np.average(np.square(result - truth).mean(axis=2), weights=areas))
 
 
+def inside(result):
+    """The panorama, over four views from within it."""
+    side = len(result) // 2
+    turns = [rotation_from_angles(*angles) for angles in ((40, -25), (130, 0), (220, 30), (300, -10))]
+    return np.vstack([result, np.hstack([erp_to_perspective(result, turn, 100, (side, side)) for turn in turns])])
+
+
 def quality(panoramas, model, width, pictures):
     patch, mini = PatchGenerator(Settings(width=width)), MiniGenerator(Settings(width=width, model=model))
     rows = []
@@ -52,7 +59,9 @@ def quality(panoramas, model, width, pictures):
                 nearness = [layout_decibels(each, truth, known) for each in (*results, layout)]
                 measures.append([*nearness, *(fills.fine_contrast(each, known) for each in results)])
                 if pictures:
-                    save_picture(pictures / f"{name}-{mask.__name__}-{turn}.jpg", np.hstack([*results, truth]))
+                    save_picture(
+                        pictures / f"{name}-{mask.__name__}-{turn}.jpg", np.hstack([inside(each) for each in results])
+                    )
         nearer = sum(mini_db > patch_db for patch_db, mini_db, *_ in measures)
         rows.append(
             [mask.__name__, *(f"{value:.2f}" for value in np.mean(measures, axis=0)), f"{nearer} of {len(measures)}"]
@@ -83,7 +92,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder of equirectangular JPEGs; by default, the demo scene")
     parser.add_argument("--model", help="a folder from `world360 train`; by default, the shipped model")
-    parser.add_argument("--pictures", type=Path, help="a folder for patch, mini and the truth, side by side")
+    parser.add_argument("--pictures", type=Path, help="a folder for patch and mini, side by side")
     parser.add_argument("--width", type=int, default=1024)
     options = parser.parse_args()
     if options.data:

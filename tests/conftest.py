@@ -9,6 +9,8 @@ from hypothesis import settings
 _hub = TemporaryDirectory(prefix="world360-hub-")
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=f"{_hub.name}/hub", HF_ASSETS_CACHE=f"{_hub.name}/assets")
 
+os.environ["ACCELERATE_USE_CPU"] = "1"  # or a Mac would train on its GPU
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 

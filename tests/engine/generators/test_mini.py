@@ -6,8 +6,7 @@ from tests import fills, runs
 from tests.scenes import panorama
 from world360.engine.diffusion.models import find_checkpoint, generator_for, read_trained_card
 from world360.engine.generators.mini import SHIPPED, MiniGenerator
-from world360.engine.generators.mini.relighting import relit
-from world360.engine.generators.patch import PatchGenerator
+from world360.engine.generators.patch import PatchGenerator, fill_panorama
 from world360.engine.media import read_picture
 from world360.engine.settings import Settings
 from world360.engine.training.examples import card_for
@@ -41,15 +40,34 @@ def test_it_lays_sky_over_ground_whichever_way_the_camera_faces(mini):
     assert np.array_equal(mini.lay_out(fills.hidden(scene, turned), turned, 0), np.roll(layout, 25, axis=1))
 
 
-def test_relighting_keeps_what_is_known_and_the_detail():
+def test_a_layout_changes_the_light_and_keeps_what_is_known_and_the_detail():
     truth, known = panorama(256), fills.photo(256)
-    dim = np.where(known[..., None], truth, (0.75 * truth).astype(np.uint8))
-    result = relit(dim, known, resize_erp(truth, (64, 32)))
+    plain = fill_panorama(fills.hidden(truth, known), known, 0)
+    lighter = 255 - (0.7 * (255 - plain)).astype(np.uint8)
+    result = fill_panorama(fills.hidden(truth, known), known, 0, layout=resize_erp(lighter, (64, 32)))
     assert np.array_equal(result[known], truth[known])
-    assert layout_decibels(result, truth, known) > layout_decibels(dim, truth, known) + 3
-    assert fills.fine_contrast(result, known) == pytest.approx(fills.fine_contrast(dim, known), rel=0.15)
-    assert fills.wrap_step(result) == pytest.approx(fills.wrap_step(dim), rel=0.1)
-    assert np.abs(relit(truth, known, resize_erp(truth, (64, 32))).astype(int) - truth).mean() < 1
+    assert layout_decibels(result, lighter, known) > layout_decibels(plain, lighter, known) + 3
+    assert fills.fine_contrast(result, known) == pytest.approx(fills.fine_contrast(plain, known), rel=0.2)
+    assert fills.wrap_step(result) == pytest.approx(fills.wrap_step(plain), rel=0.1)
+
+
+def test_a_sofa_does_not_become_the_floor(mini):
+    room, known = np.full((128, 256, 3), (190, 170, 140), np.uint8), fills.photo(256)
+    room[40:68, ::9] = 120, 90, 60
+    room[68:] = np.random.default_rng(0).integers(0, 12, (60, 1, 1)) + np.array([10, 70, 20])
+    floors = [
+        next(each.generate(window_of(room, known)))[110].mean(axis=0) for each in (PatchGenerator(SETTINGS), mini)
+    ]
+    greenness = [floor[1] / floor[0] for floor in floors]
+    assert greenness[0] > 4 and greenness[1] < 0.6 * greenness[0]
+
+
+def test_a_hedge_does_not_become_a_canopy_under_an_open_sky():
+    hedge = np.random.default_rng(0).integers(20, 120, (128, 256, 1)) * np.array([0.6, 1, 0.4])
+    hedge, known, layout = hedge.astype(np.uint8), fills.photo(256), np.full((32, 64, 3), (60, 90, 40), np.uint8)
+    assert fill_panorama(hedge, known, 0, layout=layout)[10].mean(axis=0).argmax() == 1
+    layout[:12] = 170, 190, 220
+    assert fill_panorama(hedge, known, 0, layout=layout)[10].mean(axis=0).argmax() == 2
 
 
 @pytest.mark.parametrize("known", [np.ones((128, 256), bool), fills.seen(256, 4)], ids=["everything", "a speck"])

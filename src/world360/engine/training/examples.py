@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from world360.engine.diffusion.backbones import Text
-from world360.engine.diffusion.trained_card import TrainedCard
+from world360.engine.diffusion.cards import TrainedCard
 from world360.engine.training.library import Clip, Library
 from world360.engine.training.recipe import Recipe
 from world360.engine.training.trajectories import draw_trajectory

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from world360.engine.diffusion.cards import Conditioning
 from world360.engine.diffusion.small_transformer import Count, SmallShape
-from world360.engine.diffusion.trained_card import Conditioning
 from world360.errors import InputError
 
 RECIPES = Path(__file__).with_name("recipes")

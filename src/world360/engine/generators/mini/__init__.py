@@ -3,20 +3,19 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 
 from world360.engine.diffusion.device import Device
-from world360.engine.diffusion.models import find_checkpoint
+from world360.engine.diffusion.models import find_checkpoint, read_trained_card
 from world360.engine.diffusion.trained import load_trained
-from world360.engine.diffusion.trained_card import read_trained_card
 from world360.engine.diffusion.vae import pixels_from_video, video_from_pixels
 from world360.engine.generators.base import Label, Window
-from world360.engine.generators.mini.relighting import coarse, relit
 from world360.engine.generators.patch import fill_panorama
 from world360.engine.settings import Settings
 from world360.errors import ModelError
-from world360.native.arrays import Image, Mask
+from world360.native.arrays import Floats, Image, Mask, Size
 
 SHIPPED = Path(__file__).with_name("model")
 
@@ -39,14 +38,13 @@ class MiniGenerator:
     def generate(self, window: Window) -> Iterator[Image]:
         for pixels, labels in zip(window.pixels, window.labels, strict=True):
             known, seed = labels != Label.EMPTY, self._seed + window.index
-            filled = fill_panorama(pixels, known, seed, labels >= Label.REMEMBERED)
-            yield relit(filled, known, self.lay_out(pixels, known, seed))
+            yield fill_panorama(pixels, known, seed, labels >= Label.REMEMBERED, self.lay_out(pixels, known, seed))
 
     @torch.no_grad()
     def lay_out(self, pixels: Image, known: Mask, seed: int) -> Image:
         """The whole panorama, at the model's size."""
         model, card = self.model, self.model.card
-        colours, shares = coarse(pixels, known, (card.width, card.height))
+        colours, shares = _coarse(pixels, known, (card.width, card.height))
         given = shares >= min(0.5, shares.max())
         bearings = np.exp(2j * np.pi * (np.arange(card.width) + 0.5) / card.width)
         turn = round(np.angle(-given.sum(axis=0) @ bearings) / (2 * np.pi) * card.width)  # it was taught to face them
@@ -55,3 +53,11 @@ class MiniGenerator:
         noise = np.random.default_rng(seed).standard_normal(model.latent_shape(1), np.float32)
         latents = model.sample(model.denoiser(condition), torch.from_numpy(noise))
         return np.roll(pixels_from_video(next(model.coder.panoramas.decode(latents)))[0], turn, 1)
+
+
+def _coarse(pixels: Image, known: Mask, size: Size) -> tuple[Floats, Floats]:
+    """The mean known colour of each cell, and the share of it that is known."""
+    step = max(1, pixels.shape[1] // (8 * size[0]))
+    weights = known[::step, ::step, None].astype(np.float32)
+    sums = cv2.resize(np.dstack([pixels[::step, ::step] * weights, weights]), size, interpolation=cv2.INTER_AREA)
+    return sums[..., :3] / np.maximum(sums[..., 3:], 1e-9), sums[..., 3]

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from world360.engine.generators.base import Label, Window
-from world360.engine.generators.patch.backdrop import find_backdrops
+from world360.engine.generators.patch.backdrop import Kind, find_backdrops
 from world360.engine.generators.patch.band import circle_band
 from world360.engine.generators.patch.caps import cover_cap
 from world360.engine.generators.patch.finishing import finish
 from world360.engine.generators.patch.grain import make_grain
+from world360.engine.generators.patch.guidance import relit
 from world360.engine.generators.patch.levelling import level
 from world360.engine.generators.patch.mending import darn, hem, mend, top_off
 from world360.engine.generators.patch.quilt import ABOVE, BELOW, Quilt
@@ -36,11 +37,14 @@ class PatchGenerator:
             yield fill_panorama(pixels, labels != Label.EMPTY, self._seed + window.index, labels >= Label.REMEMBERED)
 
 
-def fill_panorama(pixels: Image, known: Mask, seed: int, exemplars: Mask | None = None) -> Image:
+def fill_panorama(
+    pixels: Image, known: Mask, seed: int, exemplars: Mask | None = None, layout: Image | None = None
+) -> Image:
     """Complete a level panorama. `known` pixels come back untouched; the rest is made from the `exemplars`.
 
     Exemplars are some of the known pixels; all of them, if none are named. Mere holes may also be closed with the
-    other known pixels, since they have to continue what surrounds them.
+    other known pixels, since they have to continue what surrounds them. A `layout` is a small guess at the whole
+    panorama, which steers what is copied and how it is lit.
     """
     if pixels.dtype != np.uint8 or pixels.shape != (len(pixels), 2 * len(pixels), 3) or known.shape != pixels.shape[:2]:
         raise InputError(
@@ -51,7 +55,7 @@ def fill_panorama(pixels: Image, known: Mask, seed: int, exemplars: Mask | None 
         raise InputError("patch has nothing to copy from: no pixel of the panorama is known")
     if known.all():
         return pixels.copy()
-    scene, random = Scene(pixels, known, exemplars), np.random.default_rng(seed)
+    scene, random = Scene(pixels, known, exemplars, layout), np.random.default_rng(seed)
     laid_out = scene.fixed.mean() > 0.5 and (scene.fixed & ~scene.seen).mean() > 0.2  # by an earlier fill
     if laid_out or scene.gaps.max() <= DEEPEST_HOLE:
         quilt = Quilt(scene, scene.fixed, (), random)
@@ -65,5 +69,5 @@ def fill_panorama(pixels: Image, known: Mask, seed: int, exemplars: Mask | None 
         top_off(quilt)
         cover_cap(quilt, ABOVE)
         cover_cap(quilt, BELOW)
-        plan = finish(quilt, level(quilt))
+        plan = relit(scene, finish(quilt, level(quilt)), quilt.backdrops[ABOVE].kind in (Kind.SKY, Kind.UNSEEN))
     return paint(scene.source, known, plan, make_grain(quilt))

@@ -7,6 +7,7 @@ import numpy as np
 
 from world360.engine.generators.patch import materials
 from world360.engine.generators.patch.grid import blur, blur_within, distance_to, ramp, shrunk
+from world360.engine.generators.patch.guidance import cap_tone, rules_out
 from world360.engine.generators.patch.scene import DOWN, UP, Scene
 from world360.native.arrays import Floats, Mask
 
@@ -51,11 +52,12 @@ class Backdrop:
 
 def find_backdrops(scene: Scene) -> tuple[Backdrop, Backdrop]:
     """Above and below. Under a sky, upright streaks are more likely reflections or stalks than a wall."""
-    above = _find(scene, UP, 0.24)
-    return above, _find(scene, DOWN, 0.15 if above.kind is Kind.WALL else 0.4)
+    above = _find(scene, UP, 0.24, may_be_indoors=True)
+    is_indoors = above.kind in (Kind.CEILING, Kind.WALL, Kind.UNSEEN_ROOM)
+    return above, _find(scene, DOWN, 0.15 if above.kind is Kind.WALL else 0.4, is_indoors)
 
 
-def _find(scene: Scene, side: int, wall_threshold: float) -> Backdrop:
+def _find(scene: Scene, side: int, wall_threshold: float, may_be_indoors: bool) -> Backdrop:
     heights = np.broadcast_to(side * scene.latitudes, scene.shape)
     seen = scene.seen & (heights > 0)
     nothing = np.ones(scene.shape, np.float32)
@@ -69,6 +71,8 @@ def _find(scene: Scene, side: int, wall_threshold: float) -> Backdrop:
     if side == UP:
         leaves, sky = materials.find_leaves(scene), materials.find_sky(scene, seen, wall)
         if leaves[edge].mean() > min(0.3 + 2 * sky[edge].mean(), 0.8) and reach > 2 * LEAST_REACH:
+            if not materials.may_be_leafy(cap_tone(scene, UP)):  # a hedge or a hillside, with open sky above it
+                return _describe(scene, side, unseen, nothing, scene.seen)
             foreign = np.maximum(ramp(heights, 0.45, 0.25), ~leaves)
             return _describe(scene, side, Kind.CANOPY, foreign, seen & (foreign < 0.5))
         if sky.any() and (leaves[edge].mean() > 0.3 or materials.is_open_air(scene, sky, sky[edge].mean(), wall)):
@@ -80,9 +84,12 @@ def _find(scene: Scene, side: int, wall_threshold: float) -> Backdrop:
     foreign = materials.find_material(scene, side, seen, heights, wall)
     own = seen & (foreign < 0.5)
     own = own if own.any() else seen
-    if scene.uprightness[edge].mean() + 0.3 * wall[own].mean() > wall_threshold:
-        return _describe(scene, side, Kind.WALL, nothing, own)
-    return _describe(scene, side, Kind.CEILING if side == UP else Kind.GROUND, foreign, own)
+    if scene.uprightness[edge].mean() + 0.3 * wall[own].mean() <= wall_threshold:
+        found = _describe(scene, side, Kind.CEILING if side == UP else Kind.GROUND, foreign, own)
+        spread = float((scene.tones - found.shading)[own].std())
+        if not (may_be_indoors and rules_out(scene, side, scene.tones[own], spread)):
+            return found
+    return _describe(scene, side, Kind.WALL, nothing, own)
 
 
 def _describe(scene: Scene, side: int, kind: Kind, foreign: Floats, own: Mask) -> Backdrop:

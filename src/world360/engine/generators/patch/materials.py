@@ -25,6 +25,10 @@ def _green_share(scene: Scene, cells: Mask) -> float:
     return float(np.mean(green > np.maximum(red, blue) + 0.03))
 
 
+def may_be_leafy(expected: Floats | None) -> bool:  # [3]
+    return expected is None or bool(expected[1] > expected[2] + 0.03)
+
+
 def find_leaves(scene: Scene) -> Mask:
     """Rough green, with the gaps of sky in it."""
     red, green, blue = np.moveaxis(scene.tones, -1, 0)

@@ -9,6 +9,7 @@ from world360.engine.generators.patch.grid import blur, blur_within, distance_to
 from world360.native.arrays import Floats, Image, Mask
 from world360.native.blend import spread
 from world360.native.patch_render import TOE, padded
+from world360.native.remap import resize_erp
 
 MOST_COLUMNS = 512
 UP, DOWN = 1, -1  # the sign of a latitude
@@ -26,7 +27,7 @@ def to_colours(tones: Floats) -> Floats:
 class Scene:
     """The input on a grid of at most 512 × 256 cells. Angles are degrees."""
 
-    def __init__(self, pixels: Image, known: Mask, exemplars: Mask | None) -> None:
+    def __init__(self, pixels: Image, known: Mask, exemplars: Mask | None, layout: Image | None = None) -> None:
         columns = min(MOST_COLUMNS, pixels.shape[1])
         self.cells = make_cells(columns)
         self.shape = (columns // 2, columns)
@@ -56,6 +57,7 @@ class Scene:
         detail = np.abs(self.brightness - blur(self.brightness, 1))
         self.roughness = 1.2 * np.sqrt(blur_within(detail[..., None], near, 1.5)[..., 0] + 1e-4)
         self.features = np.dstack([self.tones, self.roughness])
+        self.layout = None if layout is None else to_tones(resize_erp(layout, self.shape[::-1]))
 
     def _touched(self, mask: Mask) -> Mask:
         """The cells that hold any pixel of the mask."""
