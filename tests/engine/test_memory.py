@@ -23,7 +23,7 @@ def test_a_full_turn_is_recalled_as_it_was(pitch):
     recall = remembering(frames, cameras).recall(HERE)
     assert psnr(recall.colour[recall.observed], resize_erp(panorama(), SIZE)[recall.observed]) > 33
     assert recall.observed[128 if pitch == 0 else 0].all() and not recall.observed[-1].any()
-    assert np.isinf(recall.depth).all()
+    assert recall.nearness is None
 
 
 def test_labels_tell_seen_from_invented_and_the_first_invention_stays():

@@ -9,7 +9,7 @@ from world360.engine.generators.base import Label
 from world360.engine.memory import SphereMemory, WalkMemory
 from world360.engine.memory.geometry import followed, sphere_rays
 from world360.engine.memory.shelf import Shelf
-from world360.native import Camera, erp_to_perspective, render_splats, rotation_from_angles
+from world360.native import Camera, erp_to_perspective, render_splats, resize_erp, rotation_from_angles
 from world360.native.cover import cover
 from world360.recon.viewpoint import Viewpoint
 
@@ -51,7 +51,7 @@ def test_the_room_that_was_walked_through_is_beside_and_behind(room, keyframes, 
         and not remembering(SphereMemory(SIZE), keyframes).recall(position).observed[behind].any()
     )
     assert np.median(np.abs(recall.colour.astype(int) - truth)[seen & behind]) <= 6  # the backs of things are unseen
-    assert np.median(np.abs(recall.depth[seen] / depth[seen] - 1)) < 0.02
+    assert np.median(np.abs(resize_erp(recall.nearness, recall.size)[seen] * depth[seen] - 1)) < 0.02
     assert (recall.label[128, 0], recall.label[128, 256]) == (Label.EMPTY, Label.REMEMBERED)
 
 

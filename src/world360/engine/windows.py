@@ -153,7 +153,8 @@ class Scheduler:
     def keep(self, result: Sample) -> None:
         """Write a result back to the memory."""
         assert result.panorama is not None
-        self.memory.imagine(enlarged(result.panorama, self.memory.size), result.view.camera.position)
+        panorama = enlarged(result.panorama, self.memory.size)
+        self.memory.imagine(panorama, result.view.camera.position, is_still=not self.generator.fps)
 
 
 def _window(

@@ -49,12 +49,6 @@ class Recall:
             return self.picture
         return np.where((self.label == Label.EMPTY)[..., None], np.uint8(UNKNOWN_GREY), self.picture)
 
-    @property
-    def depth(self) -> Floats:
-        """Distance along each ray."""
-        with np.errstate(divide="ignore"):
-            return 1 / (np.zeros_like(self.inset) if self.nearness is None else resize_erp(self.nearness, self.size))
-
     def over(self, fill: Image) -> Image:
         """What was seen, laid over a whole panorama."""
         panorama = fill.copy()
@@ -77,8 +71,11 @@ class WorldMemory(Protocol):
     def remember(self, keyframe: Viewpoint) -> None:
         """Keep what the camera saw."""
 
-    def imagine(self, panorama: Image, position: Floats) -> None:
-        """Keep a generator's panorama wherever there are holes. What was invented first stays."""
+    def imagine(self, panorama: Image, position: Floats, is_still: bool = False) -> None:
+        """Keep a panorama wherever there are holes. What was invented first stays.
+
+        A still generator knows nothing of where the camera goes, so the memory may improve on its work.
+        """
 
     def unfilled(self, position: Floats) -> Iterator[Floats]:
         """The places that need a panorama imagined, one after another, before `recall` has no holes here."""

@@ -50,7 +50,7 @@ class SphereMemory:
         view.put(self._inset, np.maximum(inset, view.inset))
         self._recalled = None
 
-    def imagine(self, panorama: Image, position: Floats) -> None:
+    def imagine(self, panorama: Image, position: Floats, is_still: bool = False) -> None:
         is_outdated = self._began_dark and outshines(self._seen, panorama, self._inset > 0)  # made in the background
         if self._invented is None and not is_outdated:
             self._invented, self._recalled = panorama, None

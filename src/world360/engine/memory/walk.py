@@ -46,7 +46,6 @@ class WalkMemory:
         self._spacings: list[float] = []
         self._built: set[int] = set()
         self._sky: Image | None = None
-        self._may_echo = False
         self._recalled: tuple[Floats, Recall] | None = None
 
     def remember(self, keyframe: Viewpoint) -> None:
@@ -68,11 +67,11 @@ class WalkMemory:
         """A keyframe, without its depth."""
         return Viewpoint(self._cameras[index], self._image(index))
 
-    def imagine(self, panorama: Image, position: Floats) -> None:
+    def imagine(self, panorama: Image, position: Floats, is_still: bool = False) -> None:
         for index, _ in self._near(position):
-            self._fill(index, panorama, position)
+            self._fill(index, panorama, position, may_echo=is_still)
 
-    def _fill(self, index: int, panorama: Image, position: Floats) -> None:
+    def _fill(self, index: int, panorama: Image, position: Floats, may_echo: bool) -> None:
         station = self._station(index)
         if not station.holes.any():
             return
@@ -84,14 +83,13 @@ class WalkMemory:
             layout = resize_erp(1 / read_layout(picture, self._eye_height).depth, self._geometry_size)
             nearness = merged(np.where(station.holes, np.nan, nearness), layout)
             self._sky = sky_dome(picture, nearness)
-            if self._may_echo:
+            if may_echo:
                 nearness = self._echo(index, picture, nearness, station.inset)
         holes = np.zeros_like(station.holes)
         self._stations[index] = vars(Station(station.position, picture, nearness, station.inset, holes, stretch))
         self._recalled = None
 
     def unfilled(self, position: Floats) -> Iterator[Floats]:
-        self._may_echo = True  # only a still generator asks, and it knows nothing of the walk
         for index, _ in self._near(position):
             if self._station(index).holes.any():
                 yield self._sites[index]
