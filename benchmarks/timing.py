@@ -4,8 +4,9 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain
 
 import psutil
 
@@ -21,22 +22,34 @@ def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 15) -> di
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
-def run_command(*arguments: object) -> tuple[float, int]:
-    """Run `world360` in a new process. Returns its seconds, and the peak bytes of it and its workers together."""
+@contextmanager
+def started_command(*arguments: object, **options: object) -> Iterator[psutil.Popen]:
+    """`world360` in a new process, which is killed at the end of the block if it still runs."""
     command = [sys.executable, "-m", "world360", *map(str, arguments)]
+    with psutil.Popen(command, **{"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for each in (*process.children(), process):
+                    each.kill()
+
+
+def run_command(*arguments: object) -> tuple[float, int]:
+    """Run `world360` to its end. Returns its seconds, and the peak bytes of it and its workers together."""
     started, peak = time.perf_counter(), 0
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with started_command(*arguments, stderr=None) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
-            time.sleep(0.1)
+            time.sleep(min(0.1, (time.perf_counter() - started) / 30))
         if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, command)
+            raise subprocess.CalledProcessError(process.returncode, process.args)
     return time.perf_counter() - started, peak
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print Markdown, ready for the docs."""
-    for row in (header, ["---"] * len(header), *rows):
+    for row in chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()
