@@ -44,7 +44,7 @@ def find_level(greys: Sequence[Image], keyframes: Sequence[int], cameras: Sequen
     if doubt < _MOST_DOUBT:
         finding = Finding("views", True, "from straight edges and the skyline, in eight views")
         return levelling(held if is_steady and tilt < _LEVEL_ENOUGH else down), finding
-    if tilt < 2 * doubt or (is_steady and tilt < _NATURAL_LEAN):
+    if tilt < doubt + min(doubt, _NATURAL_LEAN / 2) or (is_steady and tilt < _NATURAL_LEAN):
         return levelling(held), Finding("camera", False, "no clear tilt shows, so the camera is taken to be upright")
     detail = f"estimated to about {math.degrees(doubt):.1f}° from the skyline and what stands upright"
     return levelling(down), Finding("horizon", False, detail)

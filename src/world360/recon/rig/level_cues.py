@@ -79,7 +79,7 @@ def _find_streaks(grey: Image) -> tuple[Streaks, Streaks]:
     weights = clarity**32 * energy / (energy + 10) * expit(2 - 20 * rays[..., 1])  # the ground is left out
     upright = _streaks(rays, angles, weights, _UPRIGHT_WEIGHT * scale, _UPRIGHT_SPREAD)
 
-    some = np.s_[len(strip) // 4 : -len(strip) // 4, 2:-2:4]
+    some = np.s_[len(strip) // 4 : -len(strip) // 4 : 1, 2:-2:4]
     angles, clarity, energy = _gradients(cv2.GaussianBlur(products, (0, 0), sigmaX=2, sigmaY=0.6)[some])
     rays, weights = sphere.rays(places[some]), clarity**2 * energy / (energy + 3)
     return upright, _streaks(rays, angles + math.pi / 2, weights, _GRAIN_WEIGHT * scale, _GRAIN_SPREAD)
