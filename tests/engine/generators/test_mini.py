@@ -62,6 +62,13 @@ def test_a_sofa_does_not_become_the_floor(mini):
     assert greenness[0] > 4 and greenness[1] < 0.6 * greenness[0]
 
 
+def test_a_night_is_left_to_the_exemplars(mini):
+    night, known = panorama(256) // 2, fills.photo(256)
+    night[:56] = 3
+    (result,) = mini.generate(window_of(night, known))
+    assert result[:30].mean() < 16
+
+
 def test_a_hedge_does_not_become_a_canopy_under_an_open_sky():
     hedge = np.random.default_rng(0).integers(20, 120, (128, 256, 1)) * np.array([0.6, 1, 0.4])
     hedge, known, layout = hedge.astype(np.uint8), fills.photo(256), np.full((32, 64, 3), (60, 90, 40), np.uint8)

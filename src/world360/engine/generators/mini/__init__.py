@@ -19,6 +19,7 @@ from world360.native.arrays import Floats, Image, Mask, Size
 
 SHIPPED = Path(__file__).with_name("model")
 
+_BLACK, _MOST_BLACK = 16, 0.1  # a level, and the share of the known pixels below it
 _CPU = Device(torch.device("cpu"), torch.float32, compiles=False)  # starting a GPU would take longer than the model
 
 
@@ -38,7 +39,8 @@ class MiniGenerator:
     def generate(self, window: Window) -> Iterator[Image]:
         for pixels, labels in zip(window.pixels, window.labels, strict=True):
             known, seed = labels != Label.EMPTY, self._seed + window.index
-            yield fill_panorama(pixels, known, seed, labels >= Label.REMEMBERED, self.lay_out(pixels, known, seed))
+            layout = None if _is_night(pixels, known) else self.lay_out(pixels, known, seed)
+            yield fill_panorama(pixels, known, seed, labels >= Label.REMEMBERED, layout)
 
     @torch.no_grad()
     def lay_out(self, pixels: Image, known: Mask, seed: int) -> Image:
@@ -53,6 +55,12 @@ class MiniGenerator:
         noise = np.random.default_rng(seed).standard_normal(model.latent_shape(1), np.float32)
         latents = model.sample(model.denoiser(condition), torch.from_numpy(noise))
         return np.roll(pixels_from_video(next(model.coder.panoramas.decode(latents)))[0], turn, 1)
+
+
+def _is_night(pixels: Image, known: Mask) -> bool:
+    """The model has seen only well-exposed scenes, and would turn a black sky into a brown ceiling."""
+    greys = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[known]
+    return bool(np.count_nonzero(greys < _BLACK) >= _MOST_BLACK * len(greys))
 
 
 def _coarse(pixels: Image, known: Mask, size: Size) -> tuple[Floats, Floats]:

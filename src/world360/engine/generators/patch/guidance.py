@@ -40,7 +40,7 @@ def rules_out(scene: Scene, side: int, tones: Floats, spread: float) -> bool:  #
 def relit(scene: Scene, plan: Plan, has_sky: bool) -> Plan:
     """Move the broad light and colour towards the layout's, along a curve that keeps lamps bright and shadows dark.
 
-    The layout is a mean over what might be there, which would stain a clear sky; so a sky is only ever made lighter.
+    The layout is a mean over what might be there, and would stain a sky: that keeps its hue, and if blue, its light.
     """
     if scene.layout is None:
         return plan
@@ -49,7 +49,8 @@ def relit(scene: Scene, plan: Plan, has_sky: bool) -> Plan:
     unseen = _shrunk(scene.fixed.astype(np.float32)) == 0
     wanted = resize_erp(blur_within(wanted, unseen, _BREADTH), scene.shape[::-1])
     light, sky = (wanted @ _LUMA)[..., None], has_sky * ramp(scene.latitudes, 5, 25)[..., None]
-    change = light + _TINT * (1 - sky) * (wanted - light) - sky * np.minimum(light, 0)
+    blue = sky * ramp(colours[..., 2:] - colours[..., :1], 0, 30)
+    change = light + _TINT * (1 - sky) * (wanted - light) - blue * np.minimum(light, 0)
     change = _MOST * np.tanh(_TRUST * change / _MOST) * ramp(scene.gaps, 0, _EASING)[..., None]
     return plan._replace(colours=_RANGE / (1 + np.exp(-_logits(colours) - change)) - np.float32(_MARGIN))
 
