@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from dataclasses import fields
@@ -70,3 +71,14 @@ def test_the_python_example_runs(tmp_path):
     example = Path(__file__).parents[2] / "examples/make_world.py"
     said = subprocess.check_output([sys.executable, example, clip, tmp_path / "out"], text=True)
     assert "3 frames through a" in said and (tmp_path / "out/aside.jpg").exists()
+
+
+def test_a_finished_world_is_no_folder_of_frames(tmp_path, capfd):
+    (tmp_path / "world.json").write_text("{}")
+    assert main(["generate", str(tmp_path), "-o", str(tmp_path / "again")]) == 2
+    assert "is a finished world" in capfd.readouterr().err
+
+
+def test_a_console_that_lacks_a_letter_shows_its_code():
+    command, ascii_only = [sys.executable, "-m", "world360", "--help"], os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"360\xb0" in subprocess.check_output(command, env=ascii_only)

@@ -4,8 +4,10 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from world360.engine.folder import RECORD
 from world360.engine.frames import Frame
 from world360.engine.generators.registry import load_generator
 from world360.engine.journal import job_identity
@@ -91,4 +93,6 @@ def _open(source: Input, settings: Settings, fps: float | None) -> Source | None
         raise InputError("nothing to start from: give a video, a photo or a prompt")
     if source is None or isinstance(source, Source):
         return source
+    if isinstance(source, str | os.PathLike) and Path(source, RECORD).exists():
+        raise InputError(f"{source}: is a finished world; `world360 reconstruct` makes its 3D world anew")
     return open_source(source, start=settings.start, end=settings.end, fps=fps)

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from world360.errors import World360Error
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="world360", description=world360.__doc__)
+    parser.add_argument("--version", action="version", version=f"world360 {world360.__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for found in pkgutil.iter_modules(commands.__path__):
         command = importlib.import_module(f"{commands.__name__}.{found.name}")
@@ -24,6 +26,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does
     arguments = _parser().parse_args(argv)
     from world360.engine.console import showing_log
 

@@ -8,10 +8,10 @@ import shutil
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
+from world360 import __version__
 from world360.engine.folder import JOURNAL_SUFFIX
 from world360.engine.settings import Settings
 from world360.files import replacing
@@ -59,7 +59,7 @@ def job_identity(source: Path | None, settings: Settings, other: object) -> str:
     settings = replace(
         settings, generator="auto", max_splats=None, publish=None, keys=None, insecure=False, overwrite=False
     )
-    return hashlib.sha256(repr((stamps, settings, other, version("world360"))).encode()).hexdigest()
+    return hashlib.sha256(repr((stamps, settings, other, __version__)).encode()).hexdigest()
 
 
 def _visible_files(path: Path) -> list[Path]:

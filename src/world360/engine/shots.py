@@ -76,6 +76,7 @@ def _track(source: Source, settings: Settings, progress: Progress, scratch: Path
         shot: [Spooled(scratch / f"{i}.npy", cameras[i], tracker.landmarks(i), spool[i]) for i in indices]
         for shot, indices in groupby(spool, lambda index: bisect_right(cuts, index))
     }
+    report.take(Report(notes=source.notes))  # a resumed run may never read to the end
     return Track(cameras, cuts, spools, report)
 
 

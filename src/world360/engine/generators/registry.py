@@ -21,7 +21,7 @@ def load_generator(settings: Settings, report: Report, *, has_input: bool) -> Ge
     if choice == "auto":
         choice, reason = _choose(settings)
     if not has_input and choice in _NEED_INPUT:
-        raise ModelError(f"a prompt alone needs a GPU or --model; {choice}, chosen {reason}, needs a video or photo")
+        raise ModelError(f"a prompt alone needs a GPU or --model, but the generator is {choice} ({reason})")
     if choice == "patch":
         _check_patch(settings, report)
     name = choice if isinstance(choice, str) else choice.name
