@@ -75,5 +75,6 @@ def test_a_damaged_model_leaves_the_layout_prior_and_a_note(snapshot):
 
 
 def test_looking_for_the_model_loads_no_heavy_library():
-    code = "import sys, world360.recon.depth.mono as m; m.cached_model(); print({'torch', 'transformers'} & set(sys.modules))"
+    code = "import sys, world360.recon.depth.mono as m; m.cached_model()\n"
+    code += "print({'torch', 'transformers'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"
