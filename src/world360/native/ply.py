@@ -2,7 +2,8 @@
 
 import io
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,6 +16,7 @@ from world360.native.splats import (
     SH_DC,
     Splats,
     check_count,
+    in_blocks,
     logits_from_opacities,
     quaternions_from_smallest_three,
 )
@@ -40,15 +42,21 @@ _TYPES = {
 Table = NDArray[Any]  # a structured array: one PLY element
 
 
-def encode(splats: Splats) -> bytes:
-    rest = splats.sh[:, 1:].transpose(0, 2, 1).reshape(len(splats), 3 * (splats.sh.shape[1] - 1))  # red, green, blue
-    names = ["x", "y", "z", "nx", "ny", "nz", *_numbered("f_dc", 3), *_numbered("f_rest", rest.shape[1])]
+def encode(splats: Splats, degree: int = MAX_DEGREE) -> Iterator[bytes]:
+    """The file, in pieces."""
+    higher = (degree + 1) ** 2 - 1
+    names = ["x", "y", "z", "nx", "ny", "nz", *_numbered("f_dc", 3), *_numbered("f_rest", 3 * higher)]
     names += ["opacity", *_numbered("scale", 3), *_numbered("rot", 4)]
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(splats)}"]
-    header += [*(f"property float {name}" for name in names), "end_header\n"]
-    columns = [splats.means, np.zeros_like(splats.means), splats.sh[:, 0], rest]
-    columns += [splats.opacity_logits[:, None], splats.log_scales, splats.rotations]
-    return b"".join(["\n".join(header).encode(), np.concatenate(columns, axis=1, dtype="<f4").ravel().data])
+    yield "\n".join([*header, *(f"property float {name}" for name in names), "end_header\n"]).encode()
+
+    def rows(block: slice) -> bytes:
+        some = splats[block].with_degree(degree)
+        columns = [some.means, np.zeros_like(some.means), some.sh[:, 0], *np.moveaxis(some.sh[:, 1:], 2, 0)]
+        columns += [some.opacity_logits[:, None], some.log_scales, some.rotations]
+        return np.concatenate(columns, axis=1, dtype="<f4").tobytes()
+
+    yield from in_blocks(rows, len(splats))
 
 
 def decode(file: BinaryIO) -> Splats:
@@ -56,8 +64,8 @@ def decode(file: BinaryIO) -> Splats:
     tables = _read_tables(file)
     if "vertex" not in tables:
         raise InputError("the PLY file has no vertices")
-    with np.errstate(all="ignore"):
-        return (_from_compressed(tables) if "chunk" in tables else _from_standard(tables["vertex"])).finite()
+    convert = np.errstate(all="ignore")(_from_compressed if "chunk" in tables else _from_standard)
+    return Splats.by_blocks(partial(convert, tables), len(tables["vertex"])).finite()
 
 
 def _numbered(prefix: str, count: int) -> list[str]:
@@ -76,7 +84,10 @@ def _read_tables(file: BinaryIO) -> dict[str, Table]:
     if offset + sum(rows * row.itemsize for _, rows, row in elements) > file.seek(0, io.SEEK_END):
         raise InputError("the PLY file is cut short")
     file.seek(offset)
-    return {name: np.frombuffer(file.read(rows * row.itemsize), row) for name, rows, row in elements}
+    tables = {name: np.empty(rows, row) for name, rows, row in elements}
+    for table in tables.values():
+        file.readinto(table.view(np.uint8))  # type: ignore[attr-defined]
+    return tables
 
 
 def _read_elements(header: str) -> list[tuple[str, int, np.dtype]]:
@@ -121,7 +132,8 @@ def _higher_harmonics(table: Table) -> Floats:  # [N, K - 1, 3]
     return _columns(table, _numbered("f_rest", count)).reshape(len(table), 3, count // 3).transpose(0, 2, 1)
 
 
-def _from_standard(vertices: Table) -> Splats:
+def _from_standard(tables: dict[str, Table], block: slice) -> Splats:
+    vertices = tables["vertex"][block]
     return Splats(
         _columns(vertices, "xyz"),
         _columns(vertices, _numbered("scale", 3)),
@@ -138,23 +150,23 @@ def _fractions(words: Ints, widths: Sequence[int]) -> Floats:  # [N] -> [N, len(
     return ((words[:, None] >> shifts) & largest) / largest
 
 
-def _from_compressed(tables: dict[str, Table]) -> Splats:
+def _from_compressed(tables: dict[str, Table], block: slice) -> Splats:
     vertices, chunks = tables["vertex"], tables["chunk"]
-    packed = _columns(vertices, (f"packed_{part}" for part in ("position", "rotation", "scale", "color")), np.uint32)
-    position, rotation, scale, colour = packed.T
+    names = (f"packed_{part}" for part in ("position", "rotation", "scale", "color"))
+    position, rotation, scale, colour = _columns(vertices[block], names, np.uint32).T
     if len(chunks) * _CHUNK < len(vertices) or len(tables.get("sh", vertices)) != len(vertices):
         raise InputError("the compressed PLY file's elements differ in length")
 
     def within_chunk_range(fractions: Floats, names: Sequence[str]) -> Floats:
-        chunk = np.arange(len(vertices)) // _CHUNK
-        low, high = (_columns(chunks, (f"{end}_{name}" for name in names))[chunk] for end in ("min", "max"))
+        own = chunks[np.arange(*block.indices(len(vertices))) // _CHUNK]
+        low, high = (_columns(own, (f"{end}_{name}" for name in names)) for end in ("min", "max"))
         return low + fractions * (high - low)
 
     rgba = _fractions(colour, (8, 8, 8, 8))
     rgb = within_chunk_range(rgba[:, :3], "rgb") if "min_r" in (chunks.dtype.names or ()) else rgba[:, :3]
     sh = [(rgb[:, None] - 0.5) / SH_DC]
     if "sh" in tables:
-        sh.append(((_higher_harmonics(tables["sh"]) + 0.5) / 256 - 0.5) * 8)
+        sh.append(((_higher_harmonics(tables["sh"][block]) + 0.5) / 256 - 0.5) * 8)
     return Splats(
         within_chunk_range(_fractions(position, (11, 10, 11)), "xyz"),
         within_chunk_range(_fractions(scale, (11, 10, 11)), ("scale_x", "scale_y", "scale_z")),

@@ -2,11 +2,13 @@
 
 import io
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +19,9 @@ from world360.native.arrays import Floats, Ints, Mask
 SH_DC = 0.28209479177387814  # colour = 0.5 + SH_DC · sh[:, 0]
 MAX_DEGREE = 3
 MAX_SPLATS = 30_000_000  # the most that a file may hold
+_BLOCK = 8192  # splats that are converted together, and stay in the cache meanwhile
+
+T = TypeVar("T")
 
 
 def sh_basis(x: Any, y: Any, z: Any) -> tuple[Any, ...]:
@@ -97,11 +102,23 @@ class Splats:
         degree = max(part.degree for part in parts)
         return Splats(*map(np.concatenate, zip(*(part.with_degree(degree).arrays for part in parts), strict=True)))
 
+    @staticmethod
+    def by_blocks(make: Callable[[slice], "Splats"], count: int) -> "Splats":
+        """The splats that `make` gives for each block of `range(count)`."""
+        whole = Splats(*(np.empty((count, *array.shape[1:]), np.float32) for array in make(slice(0)).arrays))
+
+        def fill(block: slice) -> None:
+            for target, array in zip(whole.arrays, make(block).arrays, strict=True):
+                target[block] = array
+
+        list(in_blocks(fill, count))
+        return whole
+
     def with_degree(self, degree: int) -> "Splats":
         """Drop harmonics above `degree`, or pad with zeros up to it."""
         count = (degree + 1) ** 2
-        kept = self.sh[:, :count]
-        return replace(self, sh=np.pad(kept, ((0, 0), (0, count - kept.shape[1]), (0, 0))))
+        missing = count - self.sh.shape[1]
+        return replace(self, sh=np.pad(self.sh, ((0, 0), (0, missing), (0, 0))) if missing > 0 else self.sh[:, :count])
 
     def finite(self) -> "Splats":
         """Without the splats that hold a NaN or an infinity, or whose quaternion is zero."""
@@ -123,12 +140,13 @@ class Splats:
         w, x, y, z = quaternions_from_matrices(rotation)
         turn = np.array([[w, x, y, z], [-x, w, z, -y], [-y, -z, w, x], [-z, y, -x, w]], np.float32)
         sh = self.sh
-        if self.degree:
+        if self.degree and not np.array_equal(rotation, np.eye(3)):
             probes = np.random.default_rng(0).normal(size=(3, 32))
             probes /= np.linalg.norm(probes, axis=0)
             before, after = (np.stack(sh_basis(*p)[: sh.shape[1] - 1], axis=1) for p in (probes, rotation @ probes))
-            mixing = np.linalg.lstsq(after, before)[0].round(12).astype(np.float32)
-            sh = np.concatenate([sh[:, :1], mixing @ sh[:, 1:]], axis=1)
+            mixing = np.eye(sh.shape[1])
+            mixing[1:, 1:] = np.linalg.lstsq(after, before)[0].round(12)
+            sh = (sh.reshape(-1, 3 * len(mixing)) @ np.kron(mixing.T, np.eye(3)).astype(np.float32)).reshape(sh.shape)
         means = self.means @ (scale * rotation.T).astype(np.float32) + translation
         return Splats(means, self.log_scales + math.log(scale), self.rotations @ turn, self.opacity_logits, sh)
 
@@ -136,13 +154,13 @@ class Splats:
         """A standard 3DGS PLY. Degree 3 gives all 62 properties, which some importers need."""
         from world360.native import ply
 
-        return ply.encode(self.finite().with_degree(degree))
+        return b"".join(ply.encode(self.finite(), degree))
 
     def to_spz(self) -> bytes:
         """An SPZ file of version 2, which every reader knows. Its axes are SPZ's own: y up, z backward."""
         from world360.native import spz
 
-        return spz.encode(self.finite())
+        return b"".join(spz.encode(self.finite()))
 
     @staticmethod
     def from_ply(data: bytes) -> "Splats":
@@ -160,13 +178,15 @@ class Splats:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a .ply or .spz file, whole or not at all."""
+        from world360.native import ply, spz
+
         path = Path(path)
-        encode = {".ply": self.to_ply, ".spz": self.to_spz}.get(path.suffix.lower())
+        encode = {".ply": ply.encode, ".spz": spz.encode}.get(path.suffix.lower())
         if encode is None:
             raise OutputError(f"{path}: splats are saved as .ply or .spz")
         try:
-            with replacing(path) as partial:
-                partial.write_bytes(encode())
+            with replacing(path) as partial, partial.open("wb") as file:
+                file.writelines(encode(self.finite()))
         except OSError as error:
             raise OutputError(f"{path}: {error.strerror}") from error
 
@@ -186,6 +206,13 @@ class Splats:
             raise InputError(f"{path}: {error.strerror}") from error
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
+
+
+def in_blocks(work: Callable[[slice], T], count: int) -> Iterator[T]:
+    """What `work` returns for each block of `range(count)`, in order, on all cores. There is always one block."""
+    blocks = [slice(start, start + _BLOCK) for start in range(0, count or 1, _BLOCK)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        yield from (pool.map if len(blocks) > 2 else map)(work, blocks)
 
 
 def check_count(count: int) -> None:

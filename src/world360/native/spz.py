@@ -1,14 +1,14 @@
 """Niantic's SPZ form of splats: version 2 for writing; versions 2, 3 and 4 for reading."""
 
-import gzip
 import io
 import math
 import struct
-import zlib
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
 import zstandard
+from isal import igzip, isal_zlib
 from numpy.typing import NDArray
 
 from world360.errors import InputError
@@ -17,6 +17,7 @@ from world360.native.splats import (
     MAX_DEGREE,
     Splats,
     check_count,
+    in_blocks,
     logits_from_opacities,
     quaternions_from_smallest_three,
 )
@@ -25,6 +26,7 @@ _MAGIC = b"NGSP"
 _HEADER = struct.Struct("<4sIIBBBB")  # magic, version, splats, degree, fractional bits, flags, streams
 _SPZ_FROM_WORLD = np.diag([1.0, -1.0, -1.0])  # its own inverse
 _AXES_EXTENSION, _USUAL_AXES = 0xADBE0003, (0, 4)  # unspecified; right, up, back
+_GZIP = 31  # zlib's code for that wrapping
 _COLOUR_SCALE = 0.15
 _FRACTIONAL_BITS = 12  # a quarter of a millimetre, out to 2 km; a larger world gets fewer
 _LARGEST_FIXED = 2**23 - 1
@@ -32,22 +34,28 @@ _LARGEST_FIXED = 2**23 - 1
 Bytes = NDArray[np.uint8]
 
 
-def encode(splats: Splats) -> bytes:
-    splats = splats.transformed(_SPZ_FROM_WORLD)
+def encode(splats: Splats) -> Iterator[bytes]:
+    """The file, in pieces."""
     reach = float(np.abs(splats.means).max(initial=1.0))
     bits = min(_FRACTIONAL_BITS, max(0, math.floor(math.log2(_LARGEST_FIXED / reach))))
+    blocks = list(in_blocks(lambda block: _pack(splats[block], bits), len(splats)))
+    packer = isal_zlib.compressobj(wbits=_GZIP)
+    yield packer.compress(_HEADER.pack(_MAGIC, 2, len(splats), splats.degree, bits, 0, 0))
+    yield from (packer.compress(part.tobytes()) for section in zip(*blocks, strict=True) for part in section)
+    yield packer.flush()
+
+
+def _pack(splats: Splats, bits: int) -> list[Bytes]:
+    splats = splats.transformed(_SPZ_FROM_WORLD)
     fixed = np.rint(splats.means * 2.0**bits).clip(-_LARGEST_FIXED, _LARGEST_FIXED).astype("<i4")
-    rotations = _with_largest_w(splats.rotations)
-    sections = [
+    return [
         fixed.view(np.uint8).reshape(-1, 4)[:, :3],
         _quantise(splats.opacities * 255),
         _quantise((splats.sh[:, 0] * _COLOUR_SCALE + 0.5) * 255),
         _quantise((splats.log_scales + 10) * 16),
-        _quantise((rotations[:, 1:] + 1) * 127.5),
+        _quantise((_with_largest_w(splats.rotations)[:, 1:] + 1) * 127.5),
         _quantise(np.rint(splats.sh[:, 1:] * 32) * 4 + 128),  # six bits compress far better than eight
     ]
-    header = _HEADER.pack(_MAGIC, 2, len(splats), splats.degree, bits, 0, 0)
-    return gzip.compress(b"".join([header, *(section.tobytes() for section in sections)]), compresslevel=2, mtime=0)
 
 
 def decode(file: BinaryIO) -> Splats:
@@ -55,7 +63,7 @@ def decode(file: BinaryIO) -> Splats:
         # Up to version 3 the whole file is one gzip stream. Version 4 has a plain header, then Zstandard frames.
         is_plain = file.read(len(_MAGIC)) == _MAGIC
         file.seek(0)
-        body: Any = file if is_plain else gzip.GzipFile(fileobj=file)
+        body: Any = file if is_plain else igzip.IGzipFile(fileobj=file, mode="rb")
         magic, version, count, degree, bits, _, streams = _HEADER.unpack(body.read(_HEADER.size))
         if magic != _MAGIC:
             raise InputError("not an SPZ file")
@@ -76,10 +84,14 @@ def decode(file: BinaryIO) -> Splats:
                 raise InputError("the SPZ file is cut short")
             sections.append(np.frombuffer(section, np.uint8).reshape(count, width))
         body.read(1)  # reaching the end verifies the checksum
-    except (OSError, EOFError, zlib.error, struct.error, zstandard.ZstdError) as error:
+    except (OSError, EOFError, isal_zlib.error, struct.error, zstandard.ZstdError) as error:
         raise InputError("not an SPZ file, or a damaged one") from error
+    return Splats.by_blocks(lambda block: _unpack([section[block] for section in sections], bits), count)
 
+
+def _unpack(sections: list[Bytes], bits: int) -> Splats:
     positions, alphas, colours, scales, rotations, rest = sections
+    count = len(positions)
     fixed = np.pad(positions.reshape(-1, 3), ((0, 0), (1, 0))).view("<i4").reshape(count, 3) >> 8
     base = (colours[:, None] / np.float32(255) - 0.5) / _COLOUR_SCALE
     higher = rest.reshape(count, rest.shape[1] // 3, 3)[:, : (MAX_DEGREE + 1) ** 2 - 1] / np.float32(128) - 1
