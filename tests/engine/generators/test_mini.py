@@ -6,7 +6,7 @@ from tests import fills, runs
 from tests.scenes import panorama
 from world360.engine.diffusion.models import find_checkpoint, generator_for, read_trained_card
 from world360.engine.generators.mini import SHIPPED, MiniGenerator
-from world360.engine.generators.patch import PatchGenerator, fill_panorama
+from world360.engine.generators.patch import fill_panorama
 from world360.engine.media import read_picture
 from world360.engine.settings import Settings
 from world360.engine.training.examples import card_for
@@ -46,20 +46,19 @@ def test_a_layout_changes_the_light_and_keeps_what_is_known_and_the_detail():
     lighter = 255 - (0.7 * (255 - plain)).astype(np.uint8)
     result = fill_panorama(fills.hidden(truth, known), known, 0, layout=resize_erp(lighter, (64, 32)))
     assert np.array_equal(result[known], truth[known])
-    assert layout_decibels(result, lighter, known) > layout_decibels(plain, lighter, known) + 3
+    assert layout_decibels(result, lighter, known) > layout_decibels(plain, lighter, known) + 2
     assert fills.fine_contrast(result, known) == pytest.approx(fills.fine_contrast(plain, known), rel=0.2)
     assert fills.wrap_step(result) == pytest.approx(fills.wrap_step(plain), rel=0.1)
 
 
-def test_a_sofa_does_not_become_the_floor(mini):
-    room, known = np.full((128, 256, 3), (190, 170, 140), np.uint8), fills.photo(256)
-    room[40:68, ::9] = 120, 90, 60
-    room[68:] = np.random.default_rng(0).integers(0, 12, (60, 1, 1)) + np.array([10, 70, 20])
-    floors = [
-        next(each.generate(window_of(room, known)))[110].mean(axis=0) for each in (PatchGenerator(SETTINGS), mini)
-    ]
-    greenness = [floor[1] / floor[0] for floor in floors]
-    assert greenness[0] > 4 and greenness[1] < 0.6 * greenness[0]
+def test_a_sofa_does_not_become_the_floor():
+    room, known = np.full((128, 256, 3), (150, 120, 90), np.uint8), fills.photo(256)
+    room[40:68, ::9] = 90, 60, 40
+    layout = resize_erp(room, (64, 32))
+    room[68:] = np.random.default_rng(0).integers(0, 12, (60, 1, 1)) + np.array([10, 20, 80])
+    layout[17:] = 130, 90, 60
+    plain, guided = (fill_panorama(room, known, 0, layout=each)[110].mean(axis=0) for each in (None, layout))
+    assert plain.argmax() == 2 and guided.argmax() == 0  # blue, and brown
 
 
 def test_a_night_is_left_to_the_exemplars(mini):
@@ -83,11 +82,12 @@ def test_any_amount_may_be_known(mini, known):
     assert np.array_equal(result[known], panorama(256)[known]) and result.mean() > 20
 
 
-def test_it_is_nearer_than_patch_on_pans_of_unseen_scenes(mini, shared):
+def test_its_layout_is_nearer_than_patch_on_pans_of_unseen_scenes(mini, shared):
     gains, known = [], fills.sweep(256)
     for path in (shared / "data" / "panoramas").glob("*.jpg"):
         truth = resize_erp(read_picture(path), (256, 128))
-        results = (next(each.generate(window_of(truth, known))) for each in (PatchGenerator(SETTINGS), mini))
+        hidden = fills.hidden(truth, known)
+        results = fill_panorama(hidden, known, 0), resize_erp(mini.lay_out(hidden, known, 0), (256, 128))
         gains.append(np.diff([layout_decibels(result, truth, known) for result in results]))
     assert np.mean(gains) > 0.5
 

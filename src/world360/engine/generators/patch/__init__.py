@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from world360.engine.generators.base import Label, Window
-from world360.engine.generators.patch.backdrop import Kind, find_backdrops
+from world360.engine.generators.patch.backdrop import find_backdrops
 from world360.engine.generators.patch.band import circle_band
 from world360.engine.generators.patch.caps import cover_cap
 from world360.engine.generators.patch.finishing import finish
@@ -69,5 +69,5 @@ def fill_panorama(
         top_off(quilt)
         cover_cap(quilt, ABOVE)
         cover_cap(quilt, BELOW)
-        plan = relit(scene, finish(quilt, level(quilt)), quilt.backdrops[ABOVE].kind in (Kind.SKY, Kind.UNSEEN))
+        plan = relit(scene, finish(quilt, level(quilt)))
     return paint(scene.source, known, plan, make_grain(quilt))

@@ -85,7 +85,8 @@ def _room_plane(scene: Scene, side: int, colours: Floats, random: np.random.Gene
     edge = scene.seen & (side * scene.latitudes > 0.5 * (side * scene.latitudes)[scene.seen.any(axis=1)].max())
     colour = to_colours(scene.tones[edge if edge.any() else scene.seen]).mean(axis=0) * (1.1 if side == UP else 0.75)
     if (expected := cap_tone(scene, side)) is not None:
-        colour = to_colours(expected) * (1.15 if side == UP else 1)
+        hue = expected - 0.4 * (expected - expected.mean())  # the layout's hue is surer than its saturation
+        colour = to_colours(hue + max(to_tones(colour).mean() - hue.mean(), 0.12 * (side == UP)))
     # The walls throw their light on it, sharply at their foot and ever more vaguely further out.
     walls = blur(colours, 3 / scene.cell_degrees)[np.abs(past + 8).argmin(axis=0), np.arange(scene.shape[1])][None]
     for degrees, reach, strength in ((20, 60, 0.4), (5, 22, 0.3)):
