@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,6 +15,8 @@ from world360.errors import InputError
 from world360.native import Camera, Region, parallel, rotation_from_angles
 from world360.native.remap import limited_size
 from world360.native.trig import erp_position
+
+kernel_position = numba.njit(erp_position.py_func, fastmath=erp_position.targetoptions["fastmath"])
 
 SPHERE = Camera(256, 128)
 ERP = painted_image(SPHERE)
@@ -38,7 +41,7 @@ def error(a, b):
 def test_erp_position_is_within_a_hundredth_of_a_pixel_at_8k(triple, length):
     direction = np.float32(length * rotation_from_angles(*triple)[:, 2])
     exact = Camera(8192, 4096).pixels(direction.astype(float))
-    assert np.abs((erp_position(*direction, 8192, 4096) - exact + 4096) % 8192 - 4096).max() < 0.01
+    assert np.abs((kernel_position(*direction, 8192, 4096) - exact + 4096) % 8192 - 4096).max() < 0.01
 
 
 @given(angles, st.floats(10, 120), kinds)

@@ -71,7 +71,7 @@ def lay_over(
     height, width = lead.shape
     cell = max(2, round(min(height, width) / (128 if wrap else 32)))
     sums = np.zeros((-(-height // cell), -(-width // cell), 4), np.float32)
-    _sum_differences(base, top, lead, band[0], band[1], sums)
+    _sum_differences(base, top, lead, float(band[0]), float(band[1]), sums)
     offsets = _push_pull(sums / np.maximum(sums[..., 3:], cell * cell / 16), wrap)
     run_parallel(_blend_rows, height, base, top, lead, offsets, np.float32(feather), np.float32(reach), wrap)
 

@@ -4,22 +4,57 @@ Kernels release the GIL and run on plain threads. Numba's own thread pools are n
 the other aborts when two threads enter it, and `parallel=True` compiles several times more slowly.
 """
 
+import logging
 import os
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS
 _CHUNKS_PER_THREAD = 4  # evens out rows of unequal cost
 
 # Every fast-math liberty except assuming that infinities and NaNs never occur.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"nsz", "arcp", "contract", "afn", "reassoc"}}
+_OPTIONS |= {"no_cfunc_wrapper": True}  # wrappers that nobody calls take an eighth of the compiling
 
-kernel: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(cache=True, **_OPTIONS)
-inline: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(forceinline=True, **_OPTIONS)
+inline: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(  # only kernels may call these
+    forceinline=True, no_cpython_wrapper=True, **_OPTIONS
+)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba's cache watches only a kernel's own file, so its name is stamped with all that it may inline."""
+    function.__qualname__ += f"_{_sources_stamp()}"
+    return numba.njit(cache=True, **_OPTIONS)(function)
+
+
+@cache
+def _sources_stamp() -> str:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return f"{zlib.crc32(b''.join(path.read_bytes() for path in sources)):08x}"
+
+
+class _CompileNotice(event.Listener):
+    def on_start(self, started: event.Event) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("world360."):
+            _say_compiling()
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+@cache
+def _say_compiling() -> None:
+    logging.getLogger(__name__).info("Compiling kernels, which can take half a minute; later runs reuse them")
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 @cache

@@ -84,7 +84,7 @@ def decode(file: BinaryIO) -> Splats:
                 raise InputError("the SPZ file is cut short")
             sections.append(np.frombuffer(section, np.uint8).reshape(count, width))
         body.read(1)  # reaching the end verifies the checksum
-    except (OSError, EOFError, isal_zlib.error, struct.error, zstandard.ZstdError) as error:
+    except (OSError, EOFError, isal_zlib.error, struct.error, zstandard.ZstdError) as error:  # type: ignore[misc]
         raise InputError("not an SPZ file, or a damaged one") from error
     return Splats.by_blocks(lambda block: _unpack([section[block] for section in sections], bits), count)
 
