@@ -220,7 +220,7 @@ def test_a_failed_3d_world_keeps_the_panorama(monkeypatch):
         (folder / "splats.ply").write_text("half a world")
         raise RuntimeError("CUDA out of memory\nand much advice")
 
-    monkeypatch.setattr("world360.engine.outputs.write_scene", fail)
+    monkeypatch.setattr("world360.engine.scene.build.write_scene", fail)
     world = engine.generate_world(small_pan(2)[0], **QUICK | {"splats": True})
     assert world.report.notes[-1] == "No 3D world was made: CUDA out of memory"
     assert len(list(world.frames())) == 2 and not (world.folder / "splats.ply").exists()

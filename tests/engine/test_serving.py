@@ -51,7 +51,8 @@ def command(*arguments, **options):
 
 
 def test_a_world_plays_whole(world):
-    (splats, *frames), status = served(world, observed=True)
+    messages, status = served(world, observed=True)
+    splats, *frames = sorted(messages, key=lambda message: isinstance(message, stream.Frame))
     assert (len(splats), status.fps, status.prompt, status.generator) == (240, 20, "a lake", "patch")
     assert [(frame.index, frame.time) for frame in frames] == [(index, index / 20) for index in range(6)]
     assert min(scenes.psnr(frame.image, IMAGES[frame.index]) for frame in frames) > 30

@@ -1,6 +1,7 @@
 """The `world360` command. Each module in `commands` is one subcommand."""
 
 import argparse
+import gc
 import importlib
 import io
 import pkgutil
@@ -28,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does
+    gc.set_threshold(50_000)  # importing makes a great many objects, and hardly any garbage
     arguments = _parser().parse_args(argv)
     from world360.engine.console import showing_log
 

@@ -18,7 +18,6 @@ from world360.engine.preview import contact_sheet
 from world360.engine.publishing import published, publishing
 from world360.engine.record import Pose, Record
 from world360.engine.reels import Reels
-from world360.engine.scene.build import write_scene
 from world360.engine.scene.survey import warn
 from world360.engine.settings import Settings
 from world360.engine.stills import MOST_SHOTS, StillPicker
@@ -128,6 +127,8 @@ class WorldWriter:
         save_picture(folder / "skybox.png", still.image, panoramic=True)
         if not self._settings.splats:
             return None
+        from world360.engine.scene.build import write_scene  # trimesh would delay the first frame
+
         try:
             surveyed = self._journal.folder / f"survey-{still.shot}"
             viewpoints = self._journal.once_reporting(surveyed.name, report, partial(_survey, survey, still, surveyed))

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import islice, takewhile
@@ -23,6 +24,7 @@ from world360.errors import InputError
 from world360.native.arrays import Size
 from world360.native.camera import Camera
 from world360.native.remap import resize_erp
+from world360.native.splats import Splats
 from world360.report import Report, no_progress
 from world360.stream import Publisher
 from world360.stream.endpoints import DEFAULT_ENDPOINT
@@ -72,8 +74,10 @@ def play_world(
     )
     if wait:
         publisher.wait_for_subscriber()
-    if settings.splats and (world.folder / "splats.ply").exists():
-        publisher.send_splats(world.splats)
+
+    def send_splats() -> None:
+        if settings.splats and (world.folder / "splats.ply").exists():
+            publisher.send_splats(Splats.load(world.folder / "splats.ply"))
 
     def frames() -> Iterator[Frame]:
         from_start = islice(world.frames(settings.start), settings.frames)
@@ -81,7 +85,17 @@ def play_world(
         return chosen if size == world.size else _resized(chosen, size)
 
     decoded = _unhurried(_timeline(frames, world.fps, loop))
-    _publish(paced(ahead(decoded, _DECODED_AHEAD)), publisher, wait)
+    with ThreadPoolExecutor(1, thread_name_prefix="splats") as aside:  # millions take seconds; pictures do not wait
+        sending = aside.submit(send_splats)
+        _publish(_unless_failed(paced(ahead(decoded, _DECODED_AHEAD)), sending), publisher, wait)
+    sending.result()
+
+
+def _unless_failed(frames: Iterable[Frame], job: Future[None]) -> Iterator[Frame]:
+    for frame in frames:
+        if job.done():
+            job.result()
+        yield frame
 
 
 def play_source(

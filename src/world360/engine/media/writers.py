@@ -47,6 +47,8 @@ class PanoramaWriter(VideoWriter):
         """A narrow panorama is much enlarged when seen from inside, and its noise would jump at each key frame."""
         track = super()._add_track()
         track.codec_context.options["crf"] = f"{18 - 3 * max(math.log2(2048 / self.size[0]), 0):.1f}"
+        if self.size[0] > 4096:  # each frame that x264 holds then takes over 100 MB
+            track.codec_context.options["x264-params"] = "rc-lookahead=3:sync-lookahead=0:bframes=1"
         return track
 
 

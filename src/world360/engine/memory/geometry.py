@@ -34,9 +34,11 @@ def stretching(nearness: Floats, offset: Floats) -> Floats:  # -> [H, W, 2]
 
 def followed(nearness: Floats, offset: Floats) -> Floats:
     """The same surface from a little way off. It stretches like rubber, so it never tears or flickers."""
-    moved = nearness
-    for _ in range(3):
-        moved = shift_erp(nearness, moved, offset) * np.minimum(range_ratio(moved, offset), 1.5)
+    height, width = nearness.shape
+    moved = small = resize_erp(nearness, (width // 2, height // 2))
+    for source in (small, small, nearness):  # only the last of three approximations needs all the detail
+        moved = resize_erp(moved, source.shape[::-1])
+        moved = shift_erp(source, moved, offset) * np.minimum(range_ratio(moved, offset), 1.5)
     return moved
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -27,7 +28,7 @@ from world360.recon.splats.thinning import overdraw, thin_splats
 from world360.recon.splats.views import cube_faces
 from world360.report import Progress, no_progress
 
-_PLACES = 8  # along the path, from which thinned splats must look right
+_PLACES = 8  # along the path, from which thinned splats must look right; half as many round a single place
 _HEAD_ROOM = 0.08  # how far those places stray from it, in camera heights
 _MOST_WIDTH = 2048  # at which they are compared
 
@@ -118,9 +119,10 @@ def _write_solids(
     if rules.most_splats or budget < len(splats):
         width = min(panorama.shape[1], _MOST_WIDTH)
         here = Camera(width, width // 2, position=eye)
-        strays = np.random.default_rng(0).normal(size=(_PLACES, 3)) * _HEAD_ROOM * drop
+        count = _PLACES if np.ptp(path, axis=0).any() else _PLACES // 2
+        strays = np.random.default_rng(0).normal(size=(count, 3)) * _HEAD_ROOM * drop
         places = [
-            path[i] + stray for i, stray in zip(np.linspace(0, len(path) - 1, _PLACES, dtype=int), strays, strict=True)
+            path[i] + stray for i, stray in zip(np.linspace(0, len(path) - 1, count, dtype=int), strays, strict=True)
         ]
         thinned = thin_splats(
             splats, [replace(here, position=p) for p in places], budget, rules.most_overdraw, progress
@@ -130,8 +132,8 @@ def _write_solids(
 
     shift = -scale * (eye + np.array([0, drop, 0]))
     splats = splats.transformed(np.eye(3), shift, scale)
-    for name in rules.splat_files:
-        splats.save(folder / name)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(splats.save, [folder / name for name in rules.splat_files]))
     save_mesh(collider.apply_scale(scale).apply_translation(GLTF_FROM_WORLD @ shift), folder / "collider.glb")
     return figures | {"splats": len(splats), "offset": shift.round(6).tolist()}
 

@@ -1,9 +1,11 @@
 """Splats as one float32 table, a row each: the form that the rasteriser reads and the trainer updates."""
 
+import math
+
 import numpy as np
 
 from world360.native.arrays import Floats
-from world360.native.splats import Splats
+from world360.native.splats import Splats, in_blocks
 
 MEAN, LOG_SCALE, ROTATION, LOGIT, SH = 0, 3, 6, 10, 11  # first columns; harmonics run coefficient by coefficient
 FINEST = -1  # the last column: the log scale below which training will not shrink the splat
@@ -16,9 +18,13 @@ def table_width(degree: int) -> int:
 
 def table_from_splats(splats: Splats) -> Floats:  # [N, table_width]
     table = np.zeros((len(splats), table_width(splats.degree)), np.float32)
-    for first, array in zip((MEAN, LOG_SCALE, ROTATION, LOGIT, SH), splats.arrays, strict=True):
-        columns = int(np.prod(array.shape[1:]))
-        table[:, first : first + columns] = array.reshape(-1, columns)
+
+    def fill(block: slice) -> None:
+        for first, array in zip((MEAN, LOG_SCALE, ROTATION, LOGIT, SH), splats[block].arrays, strict=True):
+            columns = math.prod(array.shape[1:])
+            table[block, first : first + columns] = array.reshape(-1, columns)
+
+    list(in_blocks(fill, len(splats)))
     return table
 
 

@@ -31,7 +31,7 @@ def thin_splats(
 ) -> Splats:
     """Plain-colour splats that look like these from round `panoramas`: at most `budget`, and about `most_overdraw`."""
     rng = np.random.default_rng(0)
-    shrinkage = min(budget / max(len(splats), 1), most_overdraw / max(overdraw(splats, panoramas), 1e-6))
+    shrinkage = min(budget / max(len(splats), 1), most_overdraw / max(overdraw(splats, panoramas[::3]), 1e-6))
     if shrinkage >= 1:
         return splats.with_degree(0)
     teachers = [Viewpoint(camera, render_splats(splats, camera)) for camera in panoramas]
