@@ -44,7 +44,7 @@ def writing(*arguments, to="out"):
 def first_frame(*arguments):
     """Seconds from starting a command to the first frame at a subscriber."""
     endpoint, start = free_endpoint(), time.perf_counter()
-    with started_command(*arguments, "--publish", endpoint), stream.Subscriber(endpoint) as messages:
+    with started_command(*arguments, "--publish", endpoint), stream.Subscriber(endpoint, timeout=300) as messages:
         next(message for message in messages if isinstance(message, stream.Frame))
         return time.perf_counter() - start, None
 

@@ -58,8 +58,8 @@ def _in_hall(index, size):
 
 class Inputs:
     def __init__(self, folder: Path, scene: Path | None) -> None:
-        self.folder, self._scene = folder, scene
-        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self._scene = folder / (scene.stem if scene else "demo"), scene
+        self.folder.mkdir(parents=True, exist_ok=True)
 
     @cached_property
     def scene(self):
@@ -108,7 +108,7 @@ class Inputs:
     def world(self, splats=None):
         """The world of a short pan. With a count, its splats are split until there are that many, of degree 3."""
         folder = self.folder / f"world-{splats or 'plain'}"
-        if folder.exists():
+        if (folder / "world.json").exists():
             return folder
         if splats is None:
             return engine.generate_world(self.pan(1280, 60), folder).folder
@@ -117,7 +117,8 @@ class Inputs:
         many.means[:] += np.exp(many.log_scales.mean(axis=1, keepdims=True)) * random.normal(0, 0.7, (splats, 3))
         many.log_scales[:] -= math.log(splats / len(few)) / 2
         many.sh[:, 1:] = 0.02 * random.standard_normal(many.sh[:, 1:].shape, np.float32)
-        shutil.copytree(self.world(), folder)
+        shutil.copytree(self.world(), folder, ignore=shutil.ignore_patterns("world.json"), dirs_exist_ok=True)
         for name in ("splats.ply", "splats.spz"):
             many.save(folder / name)
+        shutil.copy(self.world() / "world.json", folder)
         return folder

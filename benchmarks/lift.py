@@ -101,9 +101,9 @@ def tuning(base):
     return replace(
         small,
         model=Model(str(base)),
-        augment=replace(small.augment, colour=0.8, light=0.5, swap_ground=0.5),
-        optimiser=replace(small.optimiser, learning_rate=3e-3, cooldown=800),
-        stages=(Stage(64, steps=1250, batch=32),),
+        augment=replace(small.augment, colour=0.6, light=0.3, swap_ground=0.3),
+        optimiser=replace(small.optimiser, learning_rate=3e-3, cooldown=5000, ema=0.995),
+        stages=(Stage(64, steps=9000, batch=32),),
     )
 
 

@@ -30,9 +30,15 @@ def started_command(*arguments: object, **options: object) -> Iterator[psutil.Po
         try:
             yield process
         finally:
-            with suppress(psutil.NoSuchProcess):
-                for each in (*process.children(), process):
+            for each in _family(process):
+                with suppress(psutil.NoSuchProcess):
                     each.kill()
+
+
+def _family(process: psutil.Process) -> list[psutil.Process]:
+    with suppress(psutil.NoSuchProcess):
+        return [process, *process.children(recursive=True)]
+    return []
 
 
 def run_command(*arguments: object) -> tuple[float, int]:
@@ -41,7 +47,7 @@ def run_command(*arguments: object) -> tuple[float, int]:
     with started_command(*arguments, stderr=None) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
+                peak = max(peak, sum(each.memory_info().rss for each in _family(process)))
             time.sleep(min(0.1, (time.perf_counter() - started) / 30))
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, process.args)

@@ -1,3 +1,4 @@
+import errno
 import json
 import logging
 import os
@@ -14,6 +15,7 @@ from tests.scenes import film, pan, panorama
 from world360 import engine
 from world360.engine.journal import Entries, Journal
 from world360.engine.media import VideoWriter, open_source
+from world360.errors import OutputError
 
 QUICK = {"generator": "patch", "width": 128, "splats": False}
 
@@ -127,3 +129,27 @@ def test_a_planted_journal_runs_nothing(tmp_path):
     Journal(tmp_path / "work", "job").commit()
     (tmp_path / "work/state.journal").write_bytes(pickle.dumps(Planted()))
     assert Journal(tmp_path / "work", "job").state == {} and not (tmp_path / "ran").exists()
+
+
+def test_a_disk_that_fills_with_the_splats_loses_nothing(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    clip = film(tmp_path / "pan.mp4", pan(panorama(), 3, (160, 120), 70, sweep=2)[0])
+    options = QUICK | {"splats": True, "preset": "draft"}
+    with monkeypatch.context() as patched, pytest.raises(OutputError, match="No space left"):
+        patched.setattr("world360.native.ply.encode", full)
+        engine.generate_world(clip, tmp_path / "out", **options)
+    world, firsts = resume(clip, tmp_path / "out", **options)
+    assert len(world.splats) > 1000 and not {"Tracking", "Splats"} & set(firsts)
+
+
+def test_an_entry_that_a_power_cut_emptied_starts_the_run_afresh(long_pan, tmp_path):
+    interrupt(long_pan, tmp_path, "Panorama", 2, frames=5, **QUICK)
+    next(tmp_path.rglob("track.journal")).write_bytes(b"")
+    assert "Tracking" in resume(long_pan, tmp_path, frames=5, **QUICK)[1]
+
+
+def test_another_part_of_a_source_is_another_job(long_pan, tmp_path):
+    interrupt(open_source(long_pan, end=0.2), tmp_path, "Panorama", 2, **QUICK)
+    assert "Tracking" in resume(open_source(long_pan, start=5, end=5.2), tmp_path, **QUICK)[1]

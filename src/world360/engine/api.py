@@ -50,7 +50,7 @@ def generate_world(
 
     with WorldWriter(output, opened, settings, report, progress) as writer:
         generator = load_generator(settings, report, has_input=opened is not None)
-        journal = writer.begin(_job(opened, settings, generator.name, fps))
+        journal = writer.begin(_job(opened, settings, generator.name))
         pipeline = Pipeline(opened, generator, settings, report, journal if not opened or opened.rereadable else None)
         writer.write_frames(pipeline.frames(progress), generator.name, pipeline.fps, pipeline.frame_count)
         writer.write_scenes(partial(survey_shot, strolls=pipeline.position.strolls, settings=settings))
@@ -81,11 +81,11 @@ def stream_world(
     return frames()
 
 
-def _job(source: Source | None, settings: Settings, generator: str, fps: float | None) -> str | None:
+def _job(source: Source | None, settings: Settings, generator: str) -> str | None:
     """None for what could not be recognised again, and under torchrun, whose processes must all start alike."""
     if (source and not source.path) or not isinstance(settings.generator, str) or process_count() > 1:
         return None
-    return job_identity(source.path if source else None, settings, (generator, fps))
+    return job_identity(source.path if source else None, settings, (generator, source and (source.fps, source.span)))
 
 
 def _open(source: Input, settings: Settings, fps: float | None) -> Source | None:

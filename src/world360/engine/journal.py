@@ -122,14 +122,17 @@ class Journal(Entries):
         self.before_commit: list[Callable[[], object]] = []
         self.state: dict[str, Any] = {}
         try:
-            is_same = job is not None and self.load("job") == job
+            is_whole = all(path.stat().st_size for path in folder.rglob("*" + JOURNAL_SUFFIX))  # not after a power cut
+            is_same = job is not None and is_whole and self.load("job") == job
             self.state = (is_same and self.load("state")) or {}
         except (pickle.UnpicklingError, EOFError, AttributeError):
             is_same = False
         if is_same:
             logger.info("Carrying on from where this command was interrupted")
         elif folder.exists():
-            logger.info("Starting afresh: the interrupted run had another input or other settings")
+            logger.info(
+                "Starting afresh: the interrupted run had another input or other settings, or is damaged"
+            )
             shutil.rmtree(folder)
         folder.mkdir(exist_ok=True)
 

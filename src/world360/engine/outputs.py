@@ -22,7 +22,7 @@ from world360.engine.scene.survey import warn
 from world360.engine.settings import Settings
 from world360.engine.stills import MOST_SHOTS, StillPicker
 from world360.engine.world import World
-from world360.errors import first_line
+from world360.errors import OutputError, first_line
 from world360.native.arrays import Image
 from world360.native.splats import Splats
 from world360.recon.viewpoint import Viewpoint
@@ -135,10 +135,11 @@ class WorldWriter:
             _copy_into(folder, surveyed)
             kept = self._journal.part(f"splats-{still.shot}-{self._settings.max_splats}")  # the job leaves that out
             return write_scene(folder, viewpoints, self._settings, report, self._progress, on_splats, kept)
-        except OSError:  # a full disk: the run can be carried on
+        except (OSError, OutputError):  # a full disk: the run can be carried on
             raise
         except Exception as error:  # torch, OpenCV and the rest share no base class, and none may cost the panorama
             warn(report, f"No 3D world was made: {first_line(error)}")
+            report.findings.pop("splats", None)
             for path in (*folder.glob("splats.*"), *folder.glob("mesh.*")):
                 path.unlink()
             return None

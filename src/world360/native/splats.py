@@ -20,6 +20,7 @@ SH_DC = 0.28209479177387814  # colour = 0.5 + SH_DC · sh[:, 0]
 MAX_DEGREE = 3
 MAX_SPLATS = 30_000_000  # the most that a file may hold
 _BLOCK = 8192  # splats that are converted together, and stay in the cache meanwhile
+_MOST_THREADS = 8  # more would only wait for memory
 
 T = TypeVar("T")
 
@@ -209,9 +210,9 @@ class Splats:
 
 
 def in_blocks(work: Callable[[slice], T], count: int) -> Iterator[T]:
-    """What `work` returns for each block of `range(count)`, in order, on all cores. There is always one block."""
+    """What `work` returns for each block of `range(count)`, in order, on threads. There is always one block."""
     blocks = [slice(start, start + _BLOCK) for start in range(0, count or 1, _BLOCK)]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
         yield from (pool.map if len(blocks) > 2 else map)(work, blocks)
 
 

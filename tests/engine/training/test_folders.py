@@ -24,3 +24,10 @@ def test_another_encoding_is_named(tmp_path, encoding):
     (tmp_path / "a.txt").write_text("A café", encoding)
     with pytest.raises(InputError, match="save it as UTF-8"):
         given_caption(tmp_path / "a.jpg")
+
+
+def test_earlier_runs_among_the_data_are_not_footage(tmp_path):
+    for name in ("a.jpg", "model/training/recipe.json", "model/training/samples/1.jpg", "e/report.html", "e/1.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert [path.name for path in footage_in(tmp_path, tmp_path / "new")] == ["a.jpg"]

@@ -78,6 +78,7 @@ class Source(ABC):
     is_panorama = False
     stereo: Stereo = "mono"  # how the input holds its eyes; frames give the first
     exif_fov_x: float | None = None  # degrees, across the picture as displayed
+    span = Span()  # the part of the file that is read
     rereadable = True  # whether `frames` may be called again
     sound_start: float | None = None  # the time of the first frame kept, on the clock of the file's sound
 

@@ -113,7 +113,7 @@ class Animation(_Pictures):
 
     def __init__(self, path: Path, span: Span) -> None:
         super().__init__(path.name, path)
-        self._file, self._span = path, span
+        self._file, self.span = path, span
         times = [time for time, _ in islice(self._all(), 17)]
         if len(times) > 1:
             self.fps = Fraction((len(times) - 1) / times[-1]).limit_denominator(1001)
@@ -126,7 +126,7 @@ class Animation(_Pictures):
         self._remove_bars(first[1], self._pictures())
 
     def _pictures(self) -> Iterator[tuple[float, Image]]:
-        return self._span.cut(self._all())
+        return self.span.cut(self._all())
 
     def _all(self) -> Iterator[tuple[float, Image]]:
         milliseconds = 0.0
@@ -152,6 +152,7 @@ class Folder(_Pictures):
         if not files:
             raise self._error("is a folder with no pictures in it")
         files.sort(key=_natural_order)
+        self.span = span
         self._files = list(span.cut((float(index / fps), file) for index, file in enumerate(files)))
         if not self._files:
             raise self._no_frames(span, float(len(files) / fps))
@@ -178,7 +179,7 @@ class Arrays(_Pictures):
         super().__init__("the array" if is_photo else "the frames")
         self.fps, self.is_photo = fps, is_photo
         self.rereadable = isinstance(frames, Sequence | np.ndarray)
-        self._frames, self._span = frames, span
+        self._frames, self.span = frames, span
         pictures = self._read()
         first = next(pictures, None)
         count = len(frames) if isinstance(frames, Sequence | np.ndarray) else None
@@ -198,7 +199,7 @@ class Arrays(_Pictures):
         return pictures
 
     def _read(self) -> Iterator[tuple[float, Image]]:
-        for time, frame in self._span.cut((float(i / self.fps), frame) for i, frame in enumerate(self._frames)):
+        for time, frame in self.span.cut((float(i / self.fps), frame) for i, frame in enumerate(self._frames)):
             pixels = np.asarray(frame)
             if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
                 raise self._error(f"a frame must be [H, W, 3] uint8 RGB, not {list(pixels.shape)} {pixels.dtype}")

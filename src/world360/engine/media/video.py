@@ -145,7 +145,7 @@ class Video(Source):
 class VideoFile(Video):
     def __init__(self, path: Path, span: Span) -> None:
         super().__init__(path.name, path)
-        self._file, self._span = path, span
+        self._file, self.span = path, span
         with self._open() as container:
             track = self._choose_track(container)
             self._duration = timing.duration(container, track)
@@ -174,7 +174,7 @@ class VideoFile(Video):
             track = self._choose_track(container)
             if not self._starts_damaged:  # with threads, one bad frame can take its neighbours with it
                 track.thread_type = "AUTO"  # type: ignore[assignment]
-            yield from self._present(self._span.cut(self._to_the_end(container, track)))
+            yield from self._present(self.span.cut(self._to_the_end(container, track)))
 
     def _open(self) -> InputContainer:
         try:
@@ -193,7 +193,7 @@ class VideoFile(Video):
     def _to_the_end(self, container: InputContainer, track: av.VideoStream) -> Iterator[Timed]:
         """Frames from the span's start, and a note if they run out before the header said they would."""
         end = 0.0
-        for time, frame in self._timed_from(container, track, self._span.start):
+        for time, frame in self._timed_from(container, track, self.span.start):
             end = time + max(float(1 / self.fps), float(frame.duration * (track.time_base or 0)))
             yield time, frame
         if self._duration and end < self._duration - max(0.25, float(2 / self.fps)):
@@ -206,7 +206,7 @@ class VideoFile(Video):
         with self._open() as container:
             track = self._choose_track(container)
             for share in (0.3, 0.6, 0.9):
-                time = self._span.start + share * self._span.seconds_of(self._duration)
+                time = self.span.start + share * self.span.seconds_of(self._duration)
                 following = islice(self._timed_from(container, track, time), _SAMPLE_EFFORT)
                 yield from deque((frame for shown, frame in following if shown <= time), 1)
 

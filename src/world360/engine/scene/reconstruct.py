@@ -70,7 +70,7 @@ def _job(footage: Footage, settings: Settings, download: bool) -> str | None:
     source = footage.source
     if not source.path or not source.rereadable:
         return None
-    reading = source.fps, source.frame_count, source.sound_start  # a Source may come with a span and rate of its own
+    reading = source.fps, source.span  # a Source may come with a span and rate of its own
     paths = (
         (source.path, footage.world.observed_path, footage.world.folder / RECORD) if footage.world else (source.path,)
     )

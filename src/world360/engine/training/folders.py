@@ -6,17 +6,19 @@ from pathlib import Path
 from world360.errors import InputError
 
 _NOT_FOOTAGE = {".txt", ".md", ".json", ".toml", ".csv", ".xmp", ".srt", ".db", ".ini"}
+_OUTPUT_MARKS = "training/recipe.json", "report.html"  # what `train` and `eval` leave
 
 
 def footage_in(root: Path, output: Path) -> list[Path]:
-    """The files under `root`, in linked folders too, but for captions, hidden files and those of the run's `output`."""
+    """The files under `root`, in linked folders too, but for captions, hidden files and any run's output."""
     if not root.is_dir():
         raise InputError(f"{root}: is not a folder")
     root, output = root.resolve(), output.resolve()
     paths = (root / name for name in glob.iglob("**", root_dir=root, recursive=True))  # noqa: PTH207, follows links
     files = (path for path in paths if path.suffix.lower() not in _NOT_FOOTAGE and not path.is_dir())
-    is_inside = root in output.parents
-    return sorted((path for path in files if not (is_inside and path.is_relative_to(output))), key=Path.as_posix)
+    outputs = {output} | {path.parents[mark.count("/")] for mark in _OUTPUT_MARKS for path in root.rglob(mark)}
+    inside = {folder for folder in outputs if root in folder.parents}
+    return sorted((path for path in files if inside.isdisjoint(path.parents)), key=Path.as_posix)
 
 
 def caption_file(file: Path) -> Path:
