@@ -41,7 +41,9 @@ def error(a, b):
 def test_erp_position_is_within_a_hundredth_of_a_pixel_at_8k(triple, length):
     direction = np.float32(length * rotation_from_angles(*triple)[:, 2])
     exact = Camera(8192, 4096).pixels(direction.astype(float))
-    assert np.abs((kernel_position(*direction, 8192, 4096) - exact + 4096) % 8192 - 4096).max() < 0.01
+    across, down = np.abs((kernel_position(*direction, 8192, 4096) - exact + 4096) % 8192 - 4096)
+    at_pole = not 0.01 < exact[1] < 4095.99  # where every column is the same place
+    assert down < 0.01 and (across < 0.01 or at_pole)
 
 
 @given(angles, st.floats(10, 120), kinds)

@@ -130,9 +130,7 @@ class Journal(Entries):
         if is_same:
             logger.info("Carrying on from where this command was interrupted")
         elif folder.exists():
-            logger.info(
-                "Starting afresh: the interrupted run had another input or other settings, or is damaged"
-            )
+            logger.info("Starting afresh: the interrupted run had another input or other settings, or is damaged")
             shutil.rmtree(folder)
         folder.mkdir(exist_ok=True)
 
