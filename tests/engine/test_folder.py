@@ -1,4 +1,8 @@
 import errno
+import itertools
+import os
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -88,3 +92,66 @@ def test_a_file_that_is_open_elsewhere_costs_nothing(tmp_path, monkeypatch):
     with pytest.raises(OutputError, match=r"panorama.mp4: cannot be replaced"):
         build(tmp_path, names, overwrite=True)
     assert contents(tmp_path) == dict.fromkeys(names, "old")
+
+
+NEW = ("panorama.mp4", "splats.ply", "world.json")
+OLD = ("panorama.jpg", "splats.ply", "world.json")
+
+
+def killed_after(changes, folder, **options):
+    """Build in a child that dies, as by kill -9, after that many changes to the disk. Returns whether it did."""
+    if child := os.fork():
+        return os.waitpid(child, 0)[1] != 0
+    left = itertools.count(changes, -1)
+
+    def count(event, arguments):
+        if event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir") and next(left) == 0:
+            os._exit(9)
+
+    try:
+        sys.addaudithook(count)
+        build(folder, NEW, **options)
+    finally:
+        os._exit(0)
+
+
+def fail_in(folder, **options):
+    with suppress(OutputError), building_in(folder, **options):
+        raise OutputError("a later run, which fails")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+class TestAKillAtAnyMoment:
+    def test_lets_the_same_command_finish(self, tmp_path):
+        partial = 0
+        for changes in itertools.count():
+            folder = tmp_path / str(changes)
+            if not killed_after(changes, folder):
+                break
+            if not (folder / "world.json").exists():
+                partial += (folder / "splats.ply").exists()
+                build(folder, NEW)
+            assert all((folder / name).read_text() == "new" for name in NEW)
+        assert partial
+
+    def test_even_while_recovering_leaves_the_old_world_or_the_new(self, tmp_path):
+        old, new = dict.fromkeys(OLD, "old"), dict.fromkeys(NEW, "new")
+        outcomes = []
+        for first, second in itertools.product(range(16), range(12)):
+            (folder := tmp_path / f"{first}-{second}").mkdir()
+            for name in OLD:
+                (folder / name).write_text("old")
+            killed_after(first, folder, overwrite=True)
+            killed_after(second, folder, overwrite=True)
+            fail_in(folder, overwrite=True)
+            outcomes.append(contents(folder))
+            assert outcomes[-1] in (old, new), (first, second)
+        assert old in outcomes and new in outcomes
+
+    def test_does_not_let_a_world_be_replaced_unasked(self, tmp_path):
+        for changes in range(16):
+            build(folder := tmp_path / str(changes), OLD)
+            killed_after(changes, folder, overwrite=True)
+            with pytest.raises(OutputError, match="already holds"):
+                build(folder)

@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,6 +18,7 @@ WORLD_FILES = (
 )
 WORK, JOURNAL_SUFFIX = ".work", ".journal"  # inside the staging folder; kept after a failure if it has a journal
 _STAGING, _LOCK = ".world360-partial", ".world360-lock"
+_ARRIVING, _REPLACED = ".arriving", ".replaced"  # in staging, during the move: the new names, and the old files
 _NOT_WORK = {_STAGING, _LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"}
 _CANNOT_WRITE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS}
 
@@ -40,6 +41,7 @@ def building_in(folder: Path, *, overwrite: bool, reading: Sequence[Path] = ()) 
         raise OutputError(f"{folder}: cannot write here ({error.strerror})") from error
     try:
         _clear(staging)  # of a run that was killed
+        check_free(folder, overwrite)  # that may have brought a world back, or another run may just have finished
         staging.mkdir(exist_ok=True)
         yield staging
         _move_in(staging, folder)
@@ -65,7 +67,8 @@ def check_free(folder: Path, overwrite: bool, reading: Sequence[Path] = ()) -> N
     for path in reading:
         if any(path.resolve().is_relative_to((folder / name).resolve()) for name in WORLD_FILES):
             raise OutputError(f"{path}: the output would replace this input; rename it, or choose another folder")
-    work = sorted(path.name for path in folder.iterdir() if path.name not in _NOT_WORK)
+    ours = _NOT_WORK.union(_arrived_early(folder / _STAGING) or ())
+    work = sorted(path.name for path in folder.iterdir() if path.name not in ours)
     if work and not overwrite:
         held = "a world" if RECORD in work else f"other work ({work[0]})"
         raise OutputError(f"{folder}: already holds {held}; choose another folder, or pass --overwrite")
@@ -75,31 +78,56 @@ def _move_in(staging: Path, folder: Path) -> None:
     """The record leaves first and arrives last, so a folder that has one is never a mix of two worlds."""
     made = sorted((path.name for path in staging.iterdir() if path.name != WORK), key=RECORD.__eq__)
     outdated = reversed(WORLD_FILES) if (folder / RECORD).exists() else ()
-    aside = staging / ".replaced"
-    aside.mkdir()
-    moves = [
-        (folder / name, aside / name) for name in dict.fromkeys((*outdated, *made)) if os.path.lexists(folder / name)
-    ]
-    moves += [(staging / name, folder / name) for name in made]
-    with ExitStack() as undo:
-        for origin, target in moves:
-            try:
-                origin.replace(target)
-            except OSError as error:
-                raise OutputError(
-                    f"{folder / origin.name}: cannot be replaced ({error.strerror}); is it open?"
-                ) from error
-            undo.callback(target.replace, origin)
-        undo.pop_all()
+    for name in (_ARRIVING, _REPLACED):
+        (staging / name).mkdir()
+    for name in made:
+        (staging / _ARRIVING / name).touch()
+    for name in dict.fromkeys((*outdated, *made)):
+        if os.path.lexists(folder / name):
+            _move(name, folder, staging / _REPLACED, folder)
+    for name in made:
+        _move(name, staging, folder, folder)
+    _remove(staging / _ARRIVING)
     _remove(staging / WORK)
 
 
+def _move(name: str, origin: Path, target: Path, shown: Path) -> None:
+    try:
+        (origin / name).replace(target / name)
+    except OSError as error:
+        raise OutputError(f"{shown / name}: cannot be replaced ({error.strerror}); is it open?") from error
+
+
+def _arrived_early(staging: Path) -> list[str] | None:
+    """What a move that was cut short has put into the folder. None if no move was."""
+    expected = _names(staging / _ARRIVING)
+    arrived = [name for name in expected if not os.path.lexists(staging / name)]
+    return arrived if arrived != expected else None
+
+
 def _clear(staging: Path) -> None:
+    """Undo a move that was cut short, and keep only the work that a run can carry on from."""
+    folder = staging.parent
+    if (arrived := _arrived_early(staging)) is not None:
+        for name in arrived:
+            if os.path.lexists(folder / name):
+                (folder / name).replace(staging / name)
+            (staging / _ARRIVING / name).unlink()
+        for name in _names(staging / _REPLACED):
+            if not os.path.lexists(folder / name):
+                (staging / _REPLACED / name).replace(folder / name)
+        _remove(staging / _ARRIVING)
     if staging.is_symlink() or not any((staging / WORK).glob("*" + JOURNAL_SUFFIX)):
         _remove(staging)
     for path in staging.glob("*"):
         if path.name != WORK or path.is_symlink():
             _remove(path)
+
+
+def _names(folder: Path) -> list[str]:
+    """With the record last. A link is not followed, as what it leads to is not ours."""
+    is_ours = not folder.is_symlink() and not folder.parent.is_symlink()
+    return sorted((path.name for path in folder.glob("*") if is_ours), key=RECORD.__eq__)
 
 
 def _remove(path: Path) -> None:
