@@ -46,7 +46,7 @@ def reading(folder: Path, panorama: np.ndarray) -> None:
 
     def decoded():
         with av.open(str(path)) as container:
-            container.streams.video[0].thread_type = "AUTO"
+            container.streams.video[0].codec_context.thread_type = "AUTO"
             yield from container.decode(video=0)
 
     def by_pyav(interpolation):
@@ -94,7 +94,8 @@ def writing(folder: Path, panorama: np.ndarray) -> None:
     def by_pyav(frames):
         with av.open(str(path), "w") as container:
             track = container.add_stream("libx264", FPS, {"preset": "veryfast", "crf": "18"})
-            track.width, track.height, track.thread_type = *SPHERE, "FRAME"
+            codec = track.codec_context
+            codec.width, codec.height, codec.thread_type = *SPHERE, "FRAME"
             for index, frame in enumerate(frames):
                 frame.pts = index
                 container.mux(track.encode(frame))

@@ -53,11 +53,12 @@ def quality(scenes, folder):
 def decode_and_encode(clip, panoramas, path):
     """The floor for any tool: no tracking, no drawing. `panoramas` are ready in memory."""
     with av.open(clip) as source, av.open(path, "w") as target:
-        source.streams.video[0].thread_type = "AUTO"
+        source.streams.video[0].codec_context.thread_type = "AUTO"
         track = target.add_stream("libx264", FPS, options={"preset": "veryfast", "crf": "18"})
-        track.width, track.height, track.thread_type = panoramas[0].width, panoramas[0].height, "AUTO"
+        codec = track.codec_context
+        codec.width, codec.height, codec.thread_type = panoramas[0].width, panoramas[0].height, "AUTO"
         for index, (_, picture) in enumerate(zip(source.decode(video=0), panoramas, strict=False)):
-            picture.pts, picture.time_base, picture.pict_type = index, 1 / track.codec_context.framerate, 0
+            picture.pts, picture.time_base, picture.pict_type = index, 1 / codec.framerate, 0
             target.mux(track.encode(picture))
         target.mux(track.encode())
 

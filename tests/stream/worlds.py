@@ -34,7 +34,7 @@ def quadrant_splats(colours=(YELLOW, BLUE, GREEN, RED)):
 def write_video(path, images, fps, sound=False):
     with av.open(path, "w") as file:
         video = file.add_stream("libx264", fps, {"crf": "12", "preset": "ultrafast", "colorspace": "smpte170m"})
-        video.height, video.width = images[0].shape[:2]
+        video.codec_context.height, video.codec_context.width = images[0].shape[:2]
         audio = file.add_stream("aac", 48000, layout="mono") if sound else None
         for image in images:
             file.mux(video.encode(av.VideoFrame.from_ndarray(image, "rgb24")))

@@ -6,6 +6,7 @@ from fractions import Fraction
 import av
 import cv2
 import numpy as np
+import PIL.Image
 import PIL.JpegImagePlugin
 import PIL.PngImagePlugin
 from av.video.frame import PictureType
@@ -62,7 +63,7 @@ def _decode(data: bytes, header_reader: type, flags: int) -> Image:
     """Read the size first: a few bytes can claim gigabytes."""
     try:
         width, height = header_reader(io.BytesIO(data)).size
-    except (SyntaxError, OSError, ValueError) as error:
+    except (SyntaxError, OSError, ValueError, PIL.Image.DecompressionBombError) as error:
         raise MalformedMessage(f"not a picture: {error}") from error
     if width * height > _MAX_PIXELS:
         raise MalformedMessage(f"a picture of {width}×{height}")
@@ -103,7 +104,7 @@ def _open_encoder(name: str, options: dict[str, str], size: Size, fps: float) ->
     codec.time_base = 1 / codec.framerate
     codec.gop_size, codec.max_b_frames, codec.bit_rate = KEYFRAME_INTERVAL, 0, 0
     codec.qmin = 22  # most of a panorama is still, which would otherwise earn its keyframes 48 dB and thrice the bytes
-    codec.options = options | _H264_COLOURS | {"forced-idr": "1"}
+    codec.options = {**options, **_H264_COLOURS, "forced-idr": "1"}
     codec.open()
     return codec
 

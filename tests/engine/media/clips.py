@@ -39,7 +39,8 @@ def write_clip(path, frames, *, times=None, codec="libx264", pixels="yuv420p", o
     frames = [f if isinstance(f, av.VideoFrame) else av.VideoFrame.from_ndarray(f) for f in frames]
     if options is None:
         options = {"crf": "8", "g": "10", "preset": "veryfast"} if codec == "libx264" else {}
-    with av.open(f"file:{path}", "w", container_options={"movflags": "+faststart"}) as container:
+    index_first = {"movflags": "+faststart"} if str(path).endswith((".mp4", ".mov")) else {}
+    with av.open(f"file:{path}", "w", container_options=index_first) as container:
         tick = attributes.pop("time_base", Fraction(1, 10 if str(path).endswith((".avi", ".h264")) else 1000))
         size = {"width": frames[0].width, "height": frames[0].height}
         track = container.add_stream(codec, 10, options, pix_fmt=pixels, time_base=tick, **size, **attributes)

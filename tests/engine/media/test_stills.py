@@ -8,7 +8,7 @@ import pytest
 from PIL import ExifTags, ImageCms
 
 from tests import scenes
-from tests.engine.media.clips import error, exiftool, numbered, numbers_of, picture
+from tests.engine.media.clips import error, exiftool, numbered, numbers_of, picture, write_clip
 from world360.engine.media import open_source, read_picture, save_picture
 from world360.errors import InputError, OutputError
 
@@ -73,9 +73,14 @@ def test_an_icc_profile_is_applied(tmp_path):
         (16, 9, (97, 97, 97), (100, 100, 100)),  # PQ's grey card
     ],
 )
-def test_a_heif_s_colour_codes_are_applied(tmp_path, transfer, primaries, stored, shown):
-    codes = {"transfer_characteristics": transfer, "color_primaries": primaries, "matrix_coefficients": 6}
-    path = save(tmp_path / "a.heic", np.full((64, 64, 3), stored, np.uint8), save_nclx_profile=True, **codes)
+@pytest.mark.parametrize("suffix", ["heic", "avif"])
+def test_colour_codes_are_applied(tmp_path, suffix, transfer, primaries, stored, shown):
+    path, image = tmp_path / f"a.{suffix}", np.full((64, 64, 3), stored, np.uint8)
+    if suffix == "heic":
+        codes = {"transfer_characteristics": transfer, "color_primaries": primaries, "matrix_coefficients": 6}
+        save(path, image, save_nclx_profile=True, **codes)
+    else:
+        write_clip(path, [image], codec="libsvtav1", color_trc=transfer, color_primaries=primaries, colorspace=6)
     assert read_picture(path)[9, 9].tolist() == pytest.approx(shown, abs=2)
 
 

@@ -1,3 +1,4 @@
+import struct
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
@@ -120,10 +121,46 @@ def test_transparent_video_lies_over_black(tmp_path, suffix, codec, pixels):
     )
 
 
+def test_a_transparent_webm_keeps_its_container_s_tags(tmp_path):
+    rgba = np.dstack([picture(), np.full((64, 96), 255, np.uint8)])
+    tags = {"options": {"lossless": "1"}, "color_trc": 18, "color_primaries": 9, "colorspace": 9}
+    tags["prepare"] = lambda track: track.set_display_rotation(90)
+    opaque, transparent = (
+        write_clip(tmp_path / f"{p}.webm", [av.VideoFrame.from_ndarray(rgba, "rgba")], codec="vp9", pixels=p, **tags)
+        for p in ("yuv420p", "yuva420p")
+    )
+    assert first_image(transparent).shape == (96, 64, 3)
+    assert error(first_image(transparent), first_image(opaque)) < 4
+
+
 def test_non_square_pixels_are_stretched_before_turning(tmp_path):
     prepare = lambda track: track.set_display_rotation(90)  # noqa: E731
     path = write_clip(tmp_path / "a.mp4", [picture((72, 64))], sample_aspect_ratio=Fraction(4, 3), prepare=prepare)
     assert error(first_image(path), np.rot90(picture((96, 64)))) < 2.5
+
+
+def with_clean_aperture(path, size, offset):
+    """Add a `clap` box to an MP4 of one frame. The offset is that of the aperture's centre."""
+    data = path.read_bytes()
+    clap = struct.pack(">I4s8i", 40, b"clap", size[0], 1, size[1], 1, offset[0], 1, offset[1], 1)
+    at = data.index(b"stts") - 4  # the end of the sample entry
+    grown = bytearray(data[:at] + clap + data[at:])
+    for kind in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"avc1"):
+        start = grown.index(kind, data.index(b"moov")) - 4
+        struct.pack_into(">I", grown, start, struct.unpack_from(">I", grown, start)[0] + len(clap))
+    first_sample = grown.index(b"stco") + 12
+    struct.pack_into(">I", grown, first_sample, struct.unpack_from(">I", grown, first_sample)[0] + len(clap))
+    path.write_bytes(grown)
+    return path
+
+
+@pytest.mark.parametrize("bars", [0, 16])
+def test_the_container_s_crop_comes_before_turning_and_bars(tmp_path, bars):
+    shown = np.pad(picture(), ((bars, bars), (0, 0), (0, 0)))
+    stored = np.pad(shown, ((4, 12), (24, 8), (0, 0)), constant_values=255)
+    path = write_clip(tmp_path / "a.mp4", [stored], prepare=lambda track: track.set_display_rotation(90))
+    image = first_image(with_clean_aperture(path, shown.shape[1::-1], (8, -4)))
+    assert error(image, np.rot90(picture()[2:-2] if bars else picture())) < 2.5
 
 
 def test_variable_rate_keeps_true_times(tmp_path):

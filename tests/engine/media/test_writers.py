@@ -109,7 +109,7 @@ def test_sound_stays_in_step_and_ends_with_the_frames(tmp_path, suffix, codec, k
     assert beeps_in(path) == pytest.approx(beeps, abs=0.003)
     with av.open(str(path)) as container:
         video, sound = container.streams
-        assert sound.codec.canonical_name == kept
+        assert sound.codec_context.codec.canonical_name == kept
         assert sound.duration * sound.time_base == pytest.approx(video.duration * video.time_base, abs=0.11)
 
 

@@ -18,7 +18,7 @@ def file_url(path: Path) -> str:
 
 def open_container(path: Path) -> InputContainer:
     options = {"protocol_whitelist": "file", "pattern_type": "none", **DECODER_LIMITS}
-    return av.open(file_url(path), options=options, metadata_errors="replace")
+    return av.open(file_url(path), options=options)
 
 
 def lines_of(plane: VideoPlane, dtype: type) -> np.ndarray:

@@ -88,6 +88,13 @@ def _bar_height(grey: Image) -> int:
     return max(above, below) + 2 if is_abrupt and is_bright else 0  # and two lines, into which the black has bled
 
 
+def within(outer: Box, part: Box) -> Box:
+    """A part of a box, as a box of the whole frame."""
+    left, top, right, bottom = outer
+    width, height = right - left, bottom - top
+    return left + part[0] * width, top + part[1] * height, left + part[2] * width, top + part[3] * height
+
+
 def covering(box: Box, aspect: float, wanted: float) -> Box:
     """The largest central part of a box, whose shape is `aspect`, that has the shape `wanted`."""
     left, top, right, bottom = box

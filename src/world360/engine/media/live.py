@@ -47,7 +47,7 @@ def open_live(address: str) -> Source:
     else:
         url = file_url(Path(address))
     try:
-        container = av.open(url, "r", device, options, metadata_errors="replace", timeout=patience)
+        container = av.open(url, "r", device, options, timeout=patience)
     except av.ExitError:
         raise InputError(f"{name}: no answer within {patience:g} s") from None
     except av.FFmpegError as error:  # whose own text would show the password

@@ -24,12 +24,20 @@ _GPANO = (
 )
 
 
+def exif_value(picture: PIL.Image.Image, name: int, directory: int | None = None) -> object:
+    """None for a tag that is absent or broken."""
+    with suppress(IndexError):  # from a tag with no values
+        tags = picture.getexif()
+        return (tags.get_ifd(directory) if directory else tags).get(name)
+    return None
+
+
 def exif_fov_x(picture: PIL.Image.Image, size: Size) -> float | None:
     """The field of view across `size`, the upright picture, if EXIF gives the lens and the sensor."""
-    tags, tag = picture.getexif().get_ifd(ExifTags.IFD.Exif), ExifTags.Base
+    tag = ExifTags.Base
 
     def number(name: int) -> float:
-        value = tags.get(name)
+        value = exif_value(picture, name, ExifTags.IFD.Exif)
         return float(value) if isinstance(value, Real) and float(value) > 0 else 0.0
 
     # Both ways give the focal length as a share of the diagonal, which rotating and resizing leave alone.

@@ -8,14 +8,16 @@ from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import PIL.Image
 import pillow_heif
 from PIL import ExifTags, ImageCms, PngImagePlugin
 
+from world360.engine.media.containers import open_container
 from world360.engine.media.framing import View
-from world360.engine.media.photo_tags import gpano_packet
+from world360.engine.media.photo_tags import exif_value, gpano_packet
 from world360.engine.media.source import LINEAR_LIGHT, MAX_PIXELS, check_size
 from world360.engine.media.tones import LAST_CODE, tone_map_for
 from world360.errors import InputError, OutputError
@@ -26,6 +28,7 @@ from world360.native.colour import map_tones
 pillow_heif.register_heif_opener()
 
 _FORMATS = ["JPEG", "PNG", "GIF", "WEBP", "TIFF", "BMP", "PPM", "AVIF", "HEIF"]
+_CODES = "transfer_characteristics", "color_primaries", "matrix_coefficients"
 _PNG_HEADER = 33  # bytes of signature and IHDR
 
 
@@ -43,6 +46,8 @@ def opened(path: Path) -> Iterator[PIL.Image.Image]:
             check_size(path, picture.size)
             if picture.mode == "F":
                 raise InputError(f"{path}: {LINEAR_LIGHT}")
+            if picture.format == "AVIF":
+                picture.info["nclx_profile"] = _colour_codes(path)
             yield picture
     except InputError:
         raise
@@ -55,6 +60,14 @@ def opened(path: Path) -> Iterator[PIL.Image.Image]:
         raise InputError(f"{path}: cannot be read ({cause})") from error
 
 
+def _colour_codes(path: Path) -> dict[str, int] | None:
+    """As pillow-heif gives a HEIC's. Pillow does not tell an AVIF's."""
+    with suppress(av.FFmpegError, IndexError), open_container(path) as container:
+        codec = container.streams.video[0].codec_context
+        return dict(zip(_CODES, (codec.color_trc, codec.color_primaries, codec.colorspace), strict=True))
+    return None
+
+
 def read_picture(path: str | PathLike[str]) -> Image:
     """A picture as upright `[H, W, 3]` sRGB."""
     with opened(Path(path)) as picture:
@@ -65,13 +78,13 @@ def pixels_of(picture: PIL.Image.Image) -> Image:
     """Decode the current frame to upright sRGB, with what is transparent laid over black."""
     picture.load()  # which turns a TIFF upright, and drops its tag
     # Pillow's `exif_transpose` also writes the other tags anew, and fails on any of the wrong type.
-    turn = picture.getexif().get(ExifTags.Base.Orientation)
+    turn = exif_value(picture, ExifTags.Base.Orientation)
     view = View(transposed=turn in (5, 6, 7, 8), flip_x=turn in (2, 3, 6, 7), flip_y=turn in (3, 4, 7, 8))
     return view.upright(_srgb(picture))
 
 
 def _srgb(picture: PIL.Image.Image) -> Image:
-    profile, codes = picture.info.get("icc_profile"), picture.info.get("nclx_profile")  # HEIF may have either
+    profile, codes = picture.info.get("icc_profile"), picture.info.get("nclx_profile")  # HEIC and AVIF have either
     if picture.mode.startswith("I"):  # 16-bit grey, which Pillow's own conversion would clip
         picture = PIL.Image.fromarray(np.uint8(np.asarray(picture).clip(0, 65535) / 257 + 0.5))
     alpha = picture.convert("RGBA").getchannel("A") if picture.has_transparency_data else None
@@ -80,10 +93,8 @@ def _srgb(picture: PIL.Image.Image) -> Image:
     if profile and (transform := _to_srgb(profile, picture.mode)):
         picture = transform.apply(picture)
     image = np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
-    if codes and not profile:
-        tags = codes["transfer_characteristics"], codes["color_primaries"], codes["matrix_coefficients"]
-        if tone_map := tone_map_for(*tags):
-            image = map_tones(np.rint(np.linspace(0, LAST_CODE, 256)).astype(np.uint16)[image], tone_map)
+    if codes and not profile and (tone_map := tone_map_for(*(codes[name] for name in _CODES))):
+        image = map_tones(np.rint(np.linspace(0, LAST_CODE, 256)).astype(np.uint16)[image], tone_map)
     return image if alpha is None else cv2.multiply(image, np.asarray(alpha.convert("RGB")), scale=1 / 255)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import av
 from av.container import OutputContainer
+from av.filter import Graph
 from av.stream import Discard, Disposition
 
 from world360.engine.media.containers import open_container
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _LOWEST_MP3_RATE = 16000  # that MP4 allows
 _AAC_RATES = (44100, 48000)
+_AAC_BITS = 96_000  # a second, for each channel. At twice this, FFmpeg's slower coders can loop for ever on a click
 _LEAD_IN = 0.1  # seconds before the first frame that a decoder needs; the edit list hides them
 
 
@@ -55,8 +57,8 @@ class SoundTrack:
         if (name == "aac" and codec.extradata) or (name == "mp3" and codec.rate >= _LOWEST_MP3_RATE):
             return self._copied(self._output.add_stream_from_template(self._track))
         rate = codec.rate if codec.rate in _AAC_RATES else _AAC_RATES[-1]
-        layout = "mono" if codec.channels == 1 else "stereo"
-        return self._encoded(self._output.add_stream("aac", rate, layout=layout, bit_rate=192_000))
+        layout, bits = ("mono", _AAC_BITS) if codec.channels == 1 else ("stereo", 2 * _AAC_BITS)
+        return self._encoded(self._output.add_stream("aac", rate, {"aac_coder": "fast"}, layout=layout, bit_rate=bits))
 
     def _read(self) -> Iterator[av.Packet]:
         """Packets from just before the first frame, with their stamps counted from it."""
@@ -81,13 +83,14 @@ class SoundTrack:
             yield packet
 
     def _encoded(self, target: av.AudioStream) -> Iterator[av.Packet]:
-        target.codec_context.time_base = Fraction(1, target.rate)
+        encoder = target.codec_context
+        encoder.time_base = Fraction(1, encoder.rate)
         graph = None
         for frame in chain(self._decoded(), [None]):
             if graph is None:
                 if frame is None:
                     return
-                graph = _steady_sound(frame, target)
+                graph = _steady_sound(frame, encoder)
             with suppress(av.FFmpegError):  # a frame of another layout is dropped, and silence fills the gap
                 graph.push(frame)
             while True:
@@ -104,9 +107,10 @@ class SoundTrack:
                 yield from packet.decode()
 
 
-def _steady_sound(first: av.AudioFrame, target: av.AudioStream) -> av.filter.Graph:
+def _steady_sound(first: av.AudioFrame, target: av.AudioCodecContext) -> Graph:
     """A filter to the encoder's format that starts at time 0, and pads or trims the sound to follow its stamps."""
-    graph = av.filter.Graph()
+    assert target.format is not None
+    graph = Graph()
     entry = graph.add_abuffer(
         sample_rate=first.sample_rate, format=first.format.name, layout=first.layout.name, time_base=first.time_base
     )

@@ -10,6 +10,7 @@ from itertools import chain, groupby, islice
 import av
 import numpy as np
 from av.container import InputContainer
+from av.filter import Graph
 from av.format import Flags
 
 from world360.engine.media.source import DEFAULT_FPS
@@ -41,19 +42,24 @@ def duration(container: InputContainer, track: av.VideoStream) -> float | None:
     return whole
 
 
+def tick_of(track: av.VideoStream) -> float:
+    """The seconds in one unit of the track's stamps; 0 if it has no clock."""
+    return float(track.time_base or 0)
+
+
 def start_of(track: av.VideoStream) -> float:
     """In seconds, on the clock that the file's tracks share."""
-    return float((track.start_time or 0) * (track.time_base or 0))
+    return (track.start_time or 0) * tick_of(track)
 
 
-def _plausible(rate: Fraction | None) -> Fraction | None:
-    return rate if rate and 0 < rate < 1000 else None
+def _plausible(rate: Fraction | av.AVRational) -> Fraction | None:
+    return Fraction(rate.numerator, rate.denominator) if rate and 0 < rate < 1000 else None
 
 
 def declared_rate(track: av.VideoStream) -> Fraction:
     """FFmpeg's guess comes last: from a few frames of H.264, it is the rate of fields."""
     rates = track.average_rate, track.codec_context.framerate, track.guessed_rate
-    return next(filter(_plausible, rates), None) or DEFAULT_FPS
+    return next(filter(None, map(_plausible, rates)), DEFAULT_FPS)
 
 
 def mean_rate(container: InputContainer, track: av.VideoStream) -> Fraction:
@@ -77,7 +83,7 @@ def timed(
     frames: Iterable[av.VideoFrame], container: InputContainer, track: av.VideoStream, fps: Fraction
 ) -> Iterator[Timed]:
     """Progressive frames, with strictly rising seconds from the start of the track."""
-    tick, origin, step = float(track.time_base or 0), track.start_time or 0, float(1 / fps)
+    tick, origin, step = tick_of(track), track.start_time or 0, float(1 / fps)
     longest_gap = LONGEST_GAP if is_broadcast(container) else math.inf
     if container.format.name == "avi":
         frames = _stamped_in_order(frames, round(track.codec_context.reorder_depth * step / tick))
@@ -112,7 +118,7 @@ def _deinterlaced(frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
             yield from run
             continue
         first = next(run)
-        graph = av.filter.Graph()
+        graph = Graph()
         entry = graph.add_buffer(width=width, height=height, format=first.format, time_base=first.time_base)
         graph.link_nodes(entry, graph.add("bwdif", "mode=send_frame"), graph.add("buffersink")).configure()
         for frame in chain([first], run, [None]):

@@ -20,6 +20,7 @@ from world360.engine.media.framing import View
 from world360.engine.media.source import LINEAR_LIGHT, Source, SourceFrame, Span, Stereo, check_size
 from world360.engine.media.timing import Timed
 from world360.engine.media.tones import BT2020, UNTAGGED
+from world360.native.arrays import Size
 from world360.native.planes import Box
 
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would draw these as a terminal does
@@ -53,9 +54,10 @@ class Video(Source):
         if not tracks:
             raise self._error("its video is in a format that FFmpeg cannot decode")
         track = max(tracks, key=_prominence)
-        check_size(self.path or self.name, (track.width, track.height))
+        width, height = track.codec_context.width, track.codec_context.height
+        check_size(self.path or self.name, (width, height))
         if len(tracks) > 1:
-            self._note(f"has {len(tracks)} video tracks; using track {track.index}, {track.width}×{track.height}")
+            self._note(f"has {len(tracks)} video tracks; using track {track.index}, {width}×{height}")
         for other in container.streams:
             if other.index != track.index:
                 other.discard = Discard.all
@@ -87,19 +89,19 @@ class Video(Source):
         return timing.timed(self._decode(container, track), container, track, self.fps)
 
     def _read_tags(self, track: av.VideoStream, frame: av.VideoFrame) -> None:
-        """Set the view and the size from the display matrix, the pixel shape and the 3D and 360° tags."""
+        """Set the view and the size from the display matrix, the crop, the pixel shape and the 3D and 360° tags."""
         if frame.format.name.endswith(_FLOATING_POINT):
             raise self._error(LINEAR_LIGHT)
-        tags = frame.side_data
-        if (matrix := tags.get("DISPLAYMATRIX")) is not None:
+        stated = track.codec_context.coded_side_data  # which reaches the frames, but not through a decoder of our own
+        if matrix := frame.side_data.get("DISPLAYMATRIX", stated.get("display_matrix")):
             a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # x' = ax + cy, y' = bx + dy
             transposed = abs(b) > abs(a)
             self._view = View(
                 transposed=transposed, flip_x=(c if transposed else a) < 0, flip_y=(b if transposed else d) < 0
             )
-        if (packing := tags.get("STEREO3D")) is not None:
+        if packing := frame.side_data.get("STEREO3D", stated.get("stereo_3d")):
             self.stereo = _STEREO.get(struct.unpack_from("i", bytes(packing))[0], "mono")
-        if (sphere := tags.get("SPHERICAL")) is not None:
+        if sphere := frame.side_data.get("SPHERICAL", stated.get("spherical")):
             (projection,) = struct.unpack_from("i", bytes(sphere))
             if projection not in (_EQUIRECTANGULAR, _RECTILINEAR):
                 kind = _OTHER_PROJECTIONS.get(projection, "an unknown projection")
@@ -109,10 +111,12 @@ class Video(Source):
             self._note("does not say whether it is HDR, and is read as SDR; if it looks flat, tag it as PQ or HLG")
         self._stored = frame.width, frame.height
         self._pixel_shape = float(track.sample_aspect_ratio or 1)
+        self._aperture = _aperture(track, self._stored)
         self._cut(framing.FIRST_EYE[self.stereo])
 
-    def _cut(self, box: Box) -> None:
-        """Show only this part of the stored frames."""
+    def _cut(self, part: Box) -> None:
+        """Show only this part of the aperture."""
+        box = framing.within(self._aperture, part)
         left, top, right, bottom = framing.in_pixels(box, *self._stored)
         self._view = replace(self._view, box=box)
         self.size = self._view.turned((max(1, round((right - left) * self._pixel_shape)), round(bottom - top)))
@@ -173,7 +177,7 @@ class VideoFile(Video):
         with self._open() as container:
             track = self._choose_track(container)
             if not self._starts_damaged:  # with threads, one bad frame can take its neighbours with it
-                track.thread_type = "AUTO"  # type: ignore[assignment]
+                track.codec_context.thread_type = "AUTO"
             yield from self._present(self.span.cut(self._to_the_end(container, track)))
 
     def _open(self) -> InputContainer:
@@ -194,7 +198,7 @@ class VideoFile(Video):
         """Frames from the span's start, and a note if they run out before the header said they would."""
         end = 0.0
         for time, frame in self._timed_from(container, track, self.span.start):
-            end = time + max(float(1 / self.fps), float(frame.duration * (track.time_base or 0)))
+            end = time + max(float(1 / self.fps), frame.duration * timing.tick_of(track))
             yield time, frame
         if self._duration and end < self._duration - max(0.25, float(2 / self.fps)):
             self._note(f"its video stops at {end:.2f} s of {self._duration:.2f} s; using the part that is there")
@@ -211,10 +215,22 @@ class VideoFile(Video):
                 yield from deque((frame for shown, frame in following if shown <= time), 1)
 
     def _remove_bars(self, samples: Iterable[av.VideoFrame]) -> None:
-        frames = (DecodedFrame(0, 0.0, self._stored, frame, View(), VideoReformatter()) for frame in samples)
-        if (box := framing.inside_bars(frame.grey(self._stored) for frame in frames)) != framing.WHOLE:
+        left, top, right, bottom = framing.in_pixels(self._aperture, *self._stored)
+        size, view = (round(right - left), round(bottom - top)), View(self._aperture)
+        frames = (DecodedFrame(0, 0.0, size, frame, view, VideoReformatter()) for frame in samples)
+        if (box := framing.inside_bars(frame.grey(size) for frame in frames)) != framing.WHOLE:
             self._cut(box)
             self._note_bars()
+
+
+def _aperture(track: av.VideoStream, stored: Size) -> Box:
+    """What the container's own crop leaves: an MP4's clean aperture, or Matroska's. The decoder applies the codec's."""
+    margins = track.codec_context.coded_side_data.get("frame_cropping", bytes(16))
+    top, bottom, left, right = struct.unpack("<4I", margins)
+    width, height = stored
+    if left + right >= width or top + bottom >= height:
+        return framing.WHOLE
+    return left / width, top / height, 1 - right / width, 1 - bottom / height
 
 
 def _decoder_of(track: av.VideoStream) -> av.VideoCodecContext:
@@ -225,8 +241,11 @@ def _decoder_of(track: av.VideoStream) -> av.VideoCodecContext:
     decoder = av.CodecContext.create(_ALPHA_DECODERS[track.codec_context.name], "r")
     assert isinstance(decoder, av.VideoCodecContext)
     decoder.options.update(DECODER_LIMITS)
+    for tag in ("colorspace", "color_range", "color_primaries", "color_trc"):
+        setattr(decoder, tag, getattr(track.codec_context, tag))
     return decoder
 
 
 def _prominence(track: av.VideoStream) -> tuple[bool, bool, int]:
-    return track.frames != 1, bool(track.disposition & Disposition.default), track.width * track.height
+    area = track.codec_context.width * track.codec_context.height
+    return track.frames != 1, bool(track.disposition & Disposition.default), area
