@@ -78,6 +78,12 @@ def test_a_photo_gives_pictures_and_with_frames_a_video(tmp_path):
     assert len(list(engine.generate_world(tmp_path / "photo.png", frames=5, **QUICK).frames())) == 5
 
 
+@pytest.mark.parametrize("fov", [60, 80, 100])
+def test_a_photo_s_mask_comes_back_as_it_was_saved(fov):
+    world = engine.generate_world(small_pan(1)[0][0], fov=fov, **QUICK)
+    assert np.array_equal(next(world.frames()).observed, read_picture(world.observed_path)[..., 0] > 127)
+
+
 def test_arrays_and_iterators_are_sources_and_the_seed_decides_the_fill():
     frames, _ = small_pan(20)
     worlds = [engine.generate_world(np.stack(frames), seed=seed, fps=10, **QUICK) for seed in (1, 1, 2)]

@@ -144,9 +144,11 @@ def test_a_disk_that_fills_with_the_splats_loses_nothing(tmp_path, monkeypatch):
     assert len(world.splats) > 1000 and not {"Tracking", "Splats"} & set(firsts)
 
 
-def test_an_entry_that_a_power_cut_emptied_starts_the_run_afresh(long_pan, tmp_path):
+@pytest.mark.parametrize("kept", [0, 200, -1])
+def test_an_entry_that_a_power_cut_left_short_starts_the_run_afresh(long_pan, tmp_path, kept):
     interrupt(long_pan, tmp_path, "Panorama", 2, frames=5, **QUICK)
-    next(tmp_path.rglob("track.journal")).write_bytes(b"")
+    entry = next(tmp_path.rglob("track.journal"))
+    entry.write_bytes(entry.read_bytes()[:kept])
     assert "Tracking" in resume(long_pan, tmp_path, frames=5, **QUICK)[1]
 
 

@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_END = b"world360"  # after each pickle
 _SAVING_SHARE = 0.02  # of the time, at most, for what is saved again and again
 
 # The only things that an entry may name: arrays, containers, and classes that just hold data.
@@ -103,6 +104,7 @@ class Entries:
         if self._folder:
             with replacing(self._folder / (name + JOURNAL_SUFFIX)) as partial, partial.open("wb") as file:
                 _Pickler(file, self._folder).dump(value)
+                file.write(_END)
 
     def load(self, name: str) -> Any:
         """None if there is no such entry."""
@@ -122,7 +124,7 @@ class Journal(Entries):
         self.before_commit: list[Callable[[], object]] = []
         self.state: dict[str, Any] = {}
         try:
-            is_whole = all(path.stat().st_size for path in folder.rglob("*" + JOURNAL_SUFFIX))  # not after a power cut
+            is_whole = all(map(_is_whole, folder.rglob("*" + JOURNAL_SUFFIX)))
             is_same = job is not None and is_whole and self.load("job") == job
             self.state = (is_same and self.load("state")) or {}
         except (pickle.UnpicklingError, EOFError, AttributeError):
@@ -142,6 +144,13 @@ class Journal(Entries):
     def save(self, name: str, value: Any) -> None:
         super().save("job", self._job)  # only now, so that a run that fails at once leaves nothing
         super().save(name, value)
+
+
+def _is_whole(entry: Path) -> bool:
+    """A power cut, or a copy that was stopped, can leave an entry short."""
+    with entry.open("rb") as file:
+        file.seek(max(entry.stat().st_size - len(_END), 0))
+        return file.read() == _END
 
 
 class _Pickler(pickle.Pickler):

@@ -87,7 +87,7 @@ class WorldWriter:
         frame = self._stills.longest_first()[0].frame
         if is_still:
             save_picture(self.folder / "panorama.jpg", frame.image, panoramic=True)
-            save_picture(self.folder / "observed.png", frame.observed)
+            save_picture(self.folder / "observed.png", frame.observed, panoramic=True)
         else:
             reels.join(self.folder, frame.size, self._source)
         poses = reels.poses or [Pose.of(frame.time, frame.camera)]
