@@ -67,6 +67,15 @@ def test_nothing_that_is_not_finite_reaches_a_file(tmp_path, suffix, bad):
     assert len(read_ply(splats.to_ply())) == 14
 
 
+def test_wholly_opaque_and_flat_splats_of_an_editor_are_kept():
+    data = random_splats(4).to_ply(0)
+    rows = read_ply(data).copy()
+    rows["opacity"][0], rows["scale_1"][1], rows["scale_1"][2], rows["opacity"][3] = np.inf, -np.inf, np.inf, np.nan
+    opaque, flat = (kept := Splats.from_ply(data[: -rows.nbytes] + rows.tobytes())).means
+    assert np.array_equal(opaque, [rows[0][axis] for axis in "xyz"]) and flat[0] == rows[1]["x"]
+    assert 15 < kept.opacity_logits[0] < np.inf and -np.inf < kept.log_scales[1, 1] < -15
+
+
 def test_a_ply_from_another_tool_reads_the_same():
     """Big-endian doubles in another order, no normals, an extra property, no faces, a comment and CRLF."""
     splats = random_splats(9)

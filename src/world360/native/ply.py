@@ -22,6 +22,7 @@ from world360.native.splats import (
 )
 
 MAX_HEADER_BYTES = 65_536
+_AS_GOOD_AS_INFINITE = 20.0  # in a logit or a logarithm
 _CHUNK = 256  # splats that share one range in a compressed file
 _BYTE_ORDERS = {"binary_little_endian": "<", "binary_big_endian": ">"}
 _TYPES = {
@@ -133,12 +134,14 @@ def _higher_harmonics(table: Table) -> Floats:  # [N, K - 1, 3]
 
 
 def _from_standard(tables: dict[str, Table], block: slice) -> Splats:
+    """Editors write the logit of a wholly opaque splat, and the logarithm of a flat one's depth, as infinite."""
     vertices = tables["vertex"][block]
+    scales, opacities = _columns(vertices, _numbered("scale", 3)), _columns(vertices, ["opacity"])[:, 0]
     return Splats(
         _columns(vertices, "xyz"),
-        _columns(vertices, _numbered("scale", 3)),
+        np.where(scales == -np.inf, np.float32(-_AS_GOOD_AS_INFINITE), scales),
         _columns(vertices, _numbered("rot", 4)),
-        _columns(vertices, ["opacity"])[:, 0],
+        np.where(np.isinf(opacities), np.sign(opacities) * _AS_GOOD_AS_INFINITE, opacities),
         np.concatenate([_columns(vertices, _numbered("f_dc", 3))[:, None], _higher_harmonics(vertices)], axis=1),
     )
 

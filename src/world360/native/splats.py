@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
@@ -212,8 +213,9 @@ class Splats:
 def in_blocks(work: Callable[[slice], T], count: int) -> Iterator[T]:
     """What `work` returns for each block of `range(count)`, in order, on threads. There is always one block."""
     blocks = [slice(start, start + _BLOCK) for start in range(0, count or 1, _BLOCK)]
+    is_shared = len(blocks) > 2 and threading.main_thread().is_alive()  # once that has ended, pools take no work
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        yield from (pool.map if len(blocks) > 2 else map)(work, blocks)
+        yield from (pool.map if is_shared else map)(work, blocks)
 
 
 def check_count(count: int) -> None:
