@@ -13,6 +13,15 @@ def test_footage_is_found_through_links_and_beside_the_output(tmp_path):
     assert len(footage_in(data, tmp_path)) == 3  # an output that holds the data hides none of it
 
 
+def test_links_that_lead_back_or_to_the_output_add_nothing(tmp_path):
+    for name in ("data/trip/a.jpg", "disk/b.jpg", "disk/model/c.mp4"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    for link, target in {"data/trip/up": "data", "data/trip/again": "data", "data/disk": "disk"}.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    assert [path.name for path in footage_in(tmp_path / "data", tmp_path / "disk/model")] == ["b.jpg", "a.jpg"]
+
+
 @pytest.mark.parametrize(("name", "encoding"), [("a.TXT", "utf-8"), ("a.txt", "utf-8-sig"), ("a.txt", "utf-16-le")])
 def test_captions_as_people_save_them(tmp_path, name, encoding):
     (tmp_path / name).write_text("A lake,\nat dusk\n", encoding, newline="\r\n")
@@ -27,7 +36,8 @@ def test_another_encoding_is_named(tmp_path, encoding):
 
 
 def test_earlier_runs_among_the_data_are_not_footage(tmp_path):
-    for name in ("a.jpg", "model/training/recipe.json", "model/training/samples/1.jpg", "e/report.html", "e/1.jpg"):
+    ours = "model/training/recipe.json", "model/training/samples/1.jpg", "e/report.html", "e/results.json", "e/1.jpg"
+    for name in ("a.jpg", "trip/report.html", "trip/b.jpg", *ours):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
-    assert [path.name for path in footage_in(tmp_path, tmp_path / "new")] == ["a.jpg"]
+    assert [path.name for path in footage_in(tmp_path, tmp_path / "new")] == ["a.jpg", "b.jpg"]

@@ -95,7 +95,8 @@ def test_two_processes_train_as_one(bases, footage, tmp_path):
     (tmp_path / "run.py").write_text(_TWO_PROCESSES)
     launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     command = [sys.executable, *launch, tmp_path / "run.py", footage, *(tmp_path / f"{name}.json" for name in cases)]
-    subprocess.run(command, check=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": "-1"})
+    ran = subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": "-1"}, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
 
     for steps in (2, 3):
         for name, (rank, shard) in cases.items():

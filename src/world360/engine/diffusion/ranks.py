@@ -4,6 +4,7 @@ import atexit
 import os
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 
 import torch
 import torch.distributed as dist
@@ -43,5 +44,11 @@ def join_ranks(device: Device) -> Ranks:
         # NCCL wants a GPU for each process, and Windows lacks it.
         own_gpu = device.is_cuda and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) <= torch.cuda.device_count()
         dist.init_process_group("nccl" if own_gpu and dist.is_nccl_available() else "gloo", timeout=_PATIENCE)
-        atexit.register(dist.destroy_process_group)
+        leave_at_exit()
     return Ranks(dist.get_rank(), dist.get_world_size())
+
+
+@cache
+def leave_at_exit() -> None:
+    """A group whose threads are still running can abort the process as it ends."""
+    atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())

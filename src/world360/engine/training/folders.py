@@ -1,24 +1,33 @@
 """A user's folder of footage, and the captions beside its files."""
 
-import glob
+import os
 from pathlib import Path
 
 from world360.errors import InputError
 
-_NOT_FOOTAGE = {".txt", ".md", ".json", ".toml", ".csv", ".xmp", ".srt", ".db", ".ini"}
-_OUTPUT_MARKS = "training/recipe.json", "report.html"  # what `train` and `eval` leave
+_NOT_FOOTAGE = {".txt", ".md", ".json", ".toml", ".csv", ".xmp", ".srt", ".db", ".ini", ".html"}
+_OUTPUT_MARKS = ["training/recipe.json"], ["report.html", "results.json"]  # what `train` and `eval` leave
 
 
 def footage_in(root: Path, output: Path) -> list[Path]:
     """The files under `root`, in linked folders too, but for captions, hidden files and any run's output."""
     if not root.is_dir():
         raise InputError(f"{root}: is not a folder")
-    root, output = root.resolve(), output.resolve()
-    paths = (root / name for name in glob.iglob("**", root_dir=root, recursive=True))  # noqa: PTH207, follows links
-    files = (path for path in paths if path.suffix.lower() not in _NOT_FOOTAGE and not path.is_dir())
-    outputs = {output} | {path.parents[mark.count("/")] for mark in _OUTPUT_MARKS for path in root.rglob(mark)}
-    inside = {folder for folder in outputs if root in folder.parents}
-    return sorted((path for path in files if inside.isdisjoint(path.parents)), key=Path.as_posix)
+    root, files = root.resolve(), []
+    passed = {output.resolve()} - {root}
+    for name, folders, names in os.walk(root, followlinks=True):
+        here = Path(name)
+        if here.resolve() in passed or (here != root and _is_output(here)):
+            folders.clear()
+            continue
+        passed.add(here.resolve())  # a link may lead back
+        folders[:] = sorted(folder for folder in folders if not folder.startswith("."))
+        files += [here / name for name in names if name[0] != "." and Path(name).suffix.lower() not in _NOT_FOOTAGE]
+    return sorted(files, key=Path.as_posix)
+
+
+def _is_output(folder: Path) -> bool:
+    return any(all((folder / name).exists() for name in marks) for marks in _OUTPUT_MARKS)
 
 
 def caption_file(file: Path) -> Path:

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 from world360.engine.diffusion.backbones import Small
 from world360.engine.diffusion.device import Device, choose_device, enough_memory
 from world360.engine.diffusion.models import Checkpoint, find_checkpoint
+from world360.engine.diffusion.ranks import leave_at_exit
 from world360.engine.media import save_picture
 from world360.engine.training.examples import Batch, Examples
 from world360.engine.training.export import write_model
@@ -75,6 +76,7 @@ def start_accelerator(device: Device) -> Accelerator:
     group = InitProcessGroupKwargs(timeout=_PATIENCE)
     accelerator = Accelerator(cpu=device.where.type == "cpu", mixed_precision="no", kwargs_handlers=[group])
     disable_fsdp_ram_efficient_loading()  # or transformers zeroes a text model's buffers in all processes but the first
+    leave_at_exit()
     return accelerator
 
 
