@@ -1,5 +1,7 @@
 """Save a stream's frames and splats, with pyzmq alone.
 
+Start it before the publisher, or use `serve --wait`: splats are broadcast once, and this asks for no snapshot.
+
 python pyzmq_client.py tcp://127.0.0.1:5360 FOLDER
 """
 

@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 
 from tests.scenes import film, pan, panorama, psnr
-from world360 import engine, native
+from tests.stream.helpers import free_endpoint
+from world360 import engine, native, stream
 from world360.engine.cli import main
 from world360.engine.locating import Locator, find_camera
-from world360.engine.media import save_picture
+from world360.engine.media import open_source, save_picture
+from world360.engine.serving import play_source
+from world360.engine.settings import Settings
 from world360.errors import InputError
 from world360.native.matching import linearise, sweep
 
@@ -154,6 +157,14 @@ def test_each_shot_has_its_own_lens():
 def test_a_live_source_is_refused():
     with pytest.raises(InputError, match="live source"):
         engine.stream_world(pan(panorama(), 2, (64, 48), 60)[0], live=True, generator=Oracle())
+
+
+def test_a_file_is_served_although_its_frames_must_wait(tmp_path):
+    clip, endpoint = film(tmp_path / "pan.mp4", pan(panorama(), 5, (64, 48), 80)[0]), free_endpoint()
+    with stream.Subscriber(endpoint) as subscriber:
+        with stream.Publisher(endpoint) as publisher:
+            play_source(open_source(clip), publisher, Settings(generator=Oracle(), width=128), wait=True)
+        assert [frame.index for frame in subscriber] == list(range(5))
 
 
 def test_an_interrupted_run_carries_on_with_the_same_cameras(tmp_path, monkeypatch):

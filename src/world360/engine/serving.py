@@ -101,13 +101,13 @@ def _unless_failed(frames: Iterable[Frame], job: Future[None]) -> Iterator[Frame
 def play_source(
     source: Source, publisher: Publisher, settings: Settings, *, loop: bool = False, wait: bool = False
 ) -> None:
-    """Frames do not wait for the generator, except in a photo, or for the one fill that a file's shot needs."""
+    """Frames wait for the generator only in a photo, for a file's one still fill, or where it is to place them."""
     if source.is_panorama:
         fps, name, frames = float(source.fps), None, lambda: _as_they_are(source, settings)
     else:
         report = Report()
         generator = load_generator(settings, report, has_input=True)
-        can_wait = source.is_photo or (source.rereadable and not generator.fps)
+        can_wait = source.is_photo or (source.rereadable and not (generator.fps and generator.needs_cameras))
         pipeline = partial(Pipeline, source, generator, settings, report, live=not can_wait)  # one for each loop
         fps, name, frames = pipeline().fps, generator.name, lambda: pipeline().frames(no_progress)
     if source.is_photo and not settings.frames:

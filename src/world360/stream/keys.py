@@ -69,6 +69,22 @@ def make_keys(folder: str | Path, clients: Iterable[str] = ("client",)) -> list[
     return list(files)
 
 
+def remove_keys(folder: str | Path, clients: Iterable[str]) -> None:
+    """Shut the named clients out, from the publisher's next start. Their files are deleted, so the names are free."""
+    folder, server = Path(folder), read_server_keys(Path(folder, SERVER_FILE))
+    names = set(clients)
+    if unknown := sorted(names - set(server.clients)):
+        raise OutputError(f"{folder}: has no client {unknown[0]!r}, only {', '.join(server.clients) or 'none'}")
+    server.clients = {name: key for name, key in server.clients.items() if name not in names}
+    try:
+        _write(folder / SERVER_FILE, server)
+        for path in folder.glob("*.json"):
+            if path.stem in names:
+                path.unlink()
+    except OSError as error:
+        raise OutputError(f"{folder}: {error.strerror}") from error
+
+
 def _new_pair() -> tuple[str, str]:
     public, secret = zmq.curve_keypair()
     return public.decode(), secret.decode()

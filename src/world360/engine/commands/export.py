@@ -8,7 +8,7 @@ from world360.engine.scene.targets import TARGETS
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("world", metavar="DIR", help="a finished world")
-    parser.add_argument("-o", "--output", metavar="FOLDER", help="default: DIR/export-TARGET")
+    parser.add_argument("-o", "--output", metavar="FOLDER", help="default: DIR/export-TARGET, with any --at")
     parser.add_argument("--target", choices=TARGETS, default="gltf", help="default: %(default)s")
     parser.add_argument("--at", type=float, metavar="S", help="the second that the skybox shows")
     add_settings(parser, "camera_height", "max_splats", "overwrite")

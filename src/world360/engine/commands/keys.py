@@ -1,6 +1,6 @@
 """Make the keys that let chosen clients subscribe from other machines.
 
-Run it again with new names to add clients. To shut one out, delete its line in server.json and restart the publisher.
+Run it again with new names to add clients. A running publisher keeps the list that it started with.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -9,11 +9,16 @@ from argparse import ArgumentParser, Namespace
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="FOLDER", help="holds the server's keys and the list of allowed clients")
     parser.add_argument("clients", metavar="CLIENT", nargs="*", default=["client"], help="a name for each client")
+    parser.add_argument("--remove", action="store_true", help="shut these clients out, and delete their files")
 
 
 def run(arguments: Namespace) -> None:
-    from world360.stream.keys import make_keys
+    from world360.stream.keys import make_keys, remove_keys
 
+    if arguments.remove:
+        remove_keys(arguments.folder, arguments.clients)
+        print(f"Removed {', '.join(arguments.clients)}. Restart the publisher to shut them out.")
+        return
     for path in make_keys(arguments.folder, arguments.clients):
         print(f"Give {path} to that client, and to no one else.")
     print(f"Publish with --keys {arguments.folder}")
