@@ -2,6 +2,7 @@ import gc
 import json
 import subprocess
 import sys
+from operator import length_hint
 
 import cv2
 import numpy as np
@@ -97,7 +98,7 @@ def test_a_stream_starts_before_its_source_ends_and_its_frames_can_be_kept():
     stream = engine.stream_world(source, **QUICK)
     first = next(stream)
     kept = first.image.copy()
-    assert len(list(source)) > 60
+    assert length_hint(source) > 60
     *_, last = stream
     assert np.array_equal(first.image, kept) and last.observed.sum() > first.observed.sum()
 
