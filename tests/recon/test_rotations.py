@@ -11,7 +11,7 @@ from world360.native import Camera, rotation_from_angles
 from world360.recon.gravity import levelling
 from world360.recon.pinhole import odometry_bundle, turn_bundle
 from world360.recon.pinhole.travel import fit_travel
-from world360.recon.pinhole.turns import Matches, Turn, fit_turn
+from world360.recon.pinhole.turns import Matches, Turn, fit_turn, spread_points
 from world360.recon.rotations import unit, vector_from_rotation
 
 FIRST, CENTRE = Camera(480, 270, 70), np.array([240, 135])
@@ -67,6 +67,17 @@ def test_a_pan_gives_its_lens_and_a_roll_does_not():
         assert (bundle.focal_sigma < 0.01) == is_telling
         assert (abs(bundle.focal / FIRST.focal - 1) < 1e-3) == is_telling
         assert degrees_between(bundle.rotations[-1], cameras[-1].rotation) < 0.05
+
+
+@pytest.mark.parametrize("miss", [-3, 3])
+def test_a_loop_over_made_up_links_leaves_the_lens_alone(miss):
+    """The first two turns are only believed, and wrongly, as where a hand-held pan starts by a near wall."""
+    cameras = [replace(FIRST, rotation=rotation_from_angles(5 * k)) for k in range(4)]
+    believed, points = Turn(rotation_from_angles(5 + miss), FIRST.focal), spread_points(FIRST.size)
+    links = [turn_bundle.Link(k, k + 1, Matches.plain(believed.carry(points), points, 0.01), False) for k in (0, 1)]
+    links += [turn_bundle.Link(k, 3, see(cameras[k], cameras[3], k, 0.5)[0]) for k in (0, 2)]
+    bundle = turn_bundle.adjust(np.array([camera.rotation for camera in cameras]), FIRST.focal, links)
+    assert bundle.focal == pytest.approx(FIRST.focal, rel=0.03)
 
 
 def test_a_path_its_points_and_its_lens_are_recovered():

@@ -11,6 +11,7 @@ from world360.recon.pinhole.turns import Matches, linearise
 from world360.recon.rotations import rotation_from_vector
 
 _LEAST_NOISE = 0.05  # pixels; no pair of views is trusted more than this
+_SLACK = 0.01  # the weight left to made-up links while the lens is sought
 _CORRELATION = 3.0  # how much worse a focal length is than independent errors would make it
 
 
@@ -57,6 +58,8 @@ def adjust(rotations: Floats, focal: float, links: Sequence[Link], imposed: floa
             squared = np.square(terms[..., 4]).sum(axis=1) * matches.weight * observed[owner]
             variance = np.square(np.add.reduceat(np.sqrt(squared), starts) / counts) + _LEAST_NOISE**2
             weights = matches.weight / (variance[owner] + squared / 2)
+            if imposed is None:  # no lens closes a loop over made-up links, so its gap would pull on the lens for ever
+                weights = np.where(observed[owner], weights, _SLACK * matches.weight)
         weighted = terms * np.sqrt(weights)[:, None, None]
         blocks = np.array([rows.T @ rows for rows in np.split(weighted.reshape(-1, 5), 2 * starts[1:])])  # [L, 5, 5]
 
