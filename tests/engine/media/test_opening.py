@@ -114,6 +114,17 @@ def test_a_stream_joined_late_starts_at_its_next_key_frame(tmp_path):
     assert numbers_of(source) == pytest.approx(range(20, 30), abs=1)
 
 
+def test_a_bare_stream_keeps_its_codec_s_rate(tmp_path):
+    source = open_live(str(write_clip(tmp_path / "a.h264", numbered(30))))
+    assert source.fps == 10 and [frame.time for frame in source.frames()] == pytest.approx(np.arange(30) / 10)
+
+
+@pytest.mark.parametrize("level", [0, 255])
+def test_a_picture_with_a_thin_border_is_no_sphere(tmp_path, level):
+    save_picture(tmp_path / "a.jpg", np.pad(picture((506, 250)), ((3, 3), (3, 3), (0, 0)), constant_values=level))
+    assert not open_source(tmp_path / "a.jpg").is_panorama
+
+
 def test_standard_input(broadcast):
     script = "from world360.engine.media import open_live; print(len(list(open_live('-').frames())))"
     assert int(subprocess.check_output([sys.executable, "-c", script], input=broadcast)) == 30

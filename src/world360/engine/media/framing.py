@@ -56,8 +56,9 @@ def _is_sphere(grey: Floats) -> bool:
     """Whether a picture joins up at its sides and closes at its poles."""
     far = np.abs(grey - np.roll(grey, grey.shape[1] // 8, axis=1)).mean(axis=1)  # [H]; between unrelated pixels
     steps = np.abs(grey - np.roll(grey, 1, axis=1)).mean(axis=0)  # [W]; the first is across the wrap
-    beside = max(steps[1:5].max(), steps[-4:].max())  # nothing, between black bars
-    joins = beside > 0 and steps[0] < 1.5 * beside + 0.5 and steps[0] < 0.6 * far.mean()
+    beside = max(steps[1:5].max(), steps[-4:].max())
+    is_framed = grey[:, 0].std() < 1  # by bars, a border or a plain backdrop, which join up without being a sphere
+    joins = not is_framed and steps[0] < 1.5 * beside + 0.5 and steps[0] < 0.6 * far.mean()
     closes = min(far[0], far[-1]) < 0.35 * far.mean() and max(far[0], far[-1]) < 1.2 * far.mean()
     return bool(far.mean() > 1 and joins and closes)
 

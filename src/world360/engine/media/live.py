@@ -78,10 +78,12 @@ class LiveVideo(Video):
         self._container = container
         try:
             track = self._choose_track(container)
-            self.fps = timing.declared_rate(track)
+            self.fps = timing.declared_rate(container, track)
             timed = self._timed(container, track)
             first = next(timed, None)
             if first is None:
+                if "mp4" in container.format.name:
+                    raise self._error("gives no frame; an MP4 whose index comes last can be read only as a file")
                 raise self._no_frames(Span())
             self._read_tags(track, first[1])
             self._find_sphere([first[1]])

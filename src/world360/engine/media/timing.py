@@ -56,17 +56,23 @@ def _plausible(rate: Fraction | av.AVRational) -> Fraction | None:
     return Fraction(rate.numerator, rate.denominator) if rate and 0 < rate < 1000 else None
 
 
-def declared_rate(track: av.VideoStream) -> Fraction:
+def _is_bare(container: InputContainer) -> bool:
+    """Whether the file is one codec's stream, with no clock: only the codec knows its rate."""
+    return Flags.no_timestamps in Flags(container.format.flags)
+
+
+def declared_rate(container: InputContainer, track: av.VideoStream) -> Fraction:
     """FFmpeg's guess comes last: from a few frames of H.264, it is the rate of fields."""
-    rates = track.average_rate, track.codec_context.framerate, track.guessed_rate
+    coded = track.codec_context.framerate
+    rates = coded if _is_bare(container) else track.average_rate, coded, track.average_rate, track.guessed_rate
     return next(filter(None, map(_plausible, rates)), DEFAULT_FPS)
 
 
 def mean_rate(container: InputContainer, track: av.VideoStream) -> Fraction:
     """The header's rate, unless the first packets belie it. Only MP4 and its kin count their frames to get it."""
-    declared = declared_rate(track)
-    if Flags.no_timestamps in Flags(container.format.flags):  # a bare stream: only the codec knows
-        return _plausible(track.codec_context.framerate) or declared
+    declared = declared_rate(container, track)
+    if _is_bare(container):
+        return declared
     stamps: set[int] = set()
     if "mp4" not in container.format.name:
         with suppress(av.FFmpegError):
