@@ -100,6 +100,7 @@ class WorldWriter:
             input_size=frame.camera.size,
             prompt=self._settings.prompt,
             seed=int(self._settings.seed),
+            camera_height=self._settings.camera_height and float(self._settings.camera_height),
             shots=self._stills.shot_starts,
             frames=poses,
         )

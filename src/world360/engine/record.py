@@ -50,6 +50,7 @@ class Record(msgspec.Struct, kw_only=True):
     input_size: tuple[Side, Side]
     prompt: str | None = None
     seed: int = 0
+    camera_height: Annotated[float, msgspec.Meta(gt=0, lt=1e15)] | None = None  # metres, if it was given
     measured: dict[str, Origin] = {}
     assumed: dict[str, Origin] = {}
     notes: list[str] = []

@@ -14,6 +14,7 @@ from world360.engine.scene.build import write_scene
 from world360.engine.scene.export import export_world
 from world360.engine.settings import Settings
 from world360.native import CUBE_ROTATIONS, Camera, Splats, render_splats
+from world360.recon.mesh import floor_drop, load_mesh, save_mesh
 from world360.recon.viewpoint import Viewpoint
 from world360.report import Report, no_progress
 
@@ -67,6 +68,20 @@ def test_splats_collider_and_sky_line_up_over_a_floor_at_0(world, tmp_path, targ
     assert np.percentile(collider.kdtree.query(surface)[0], 90) < 0.25
     assert abs(np.median(collider.vertices[np.linalg.norm(collider.vertices, axis=1) < 1, 1])) < 0.02
     assert collider.visual.vertex_colors[:, :3].std() > 10
+
+
+def test_a_pit_under_the_camera_is_not_the_floor(world, tmp_path):
+    pitted = shutil.copytree(world, tmp_path / "pitted", ignore=shutil.ignore_patterns("export-*"))
+    mesh, far = load_mesh(pitted / "mesh.glb"), Camera(*SIZE, position=np.array([20.0, 0, 0]))
+    pit = trimesh.creation.box((6, 0.1, 6)).apply_translation((20, -8, 0)).subdivide().subdivide()
+    pit.visual.vertex_colors = [90, 90, 90, 255]
+    save_mesh(trimesh.util.concatenate([mesh, pit]), pitted / "mesh.glb")
+    record = Record.load(pitted / "world.json")
+    record.frames[0] = Pose.of(0, far)
+    record.save(pitted / "world.json")
+    assert floor_drop(load_mesh(pitted / "mesh.glb"), far.position) > 7
+    figures = json.loads((export_world(pitted, at=0).folder / "export.json").read_text())
+    assert figures["camera_height"] == pytest.approx(EYE_HEIGHT, abs=0.1)
 
 
 def test_quest_is_plain_and_light_and_says_what_that_cost(world, tmp_path, capsys):

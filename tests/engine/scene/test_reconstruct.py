@@ -15,6 +15,7 @@ from world360.engine.media import open_source, save_picture
 from world360.errors import InputError, OutputError
 from world360.native.camera import Camera, rotation_from_angles
 from world360.recon.colmap.worker import ColmapError, call_in_worker
+from world360.recon.mesh import floor_drop, load_mesh
 
 ROOM = 3
 TRUTH = walk(ROOM, 10, length=2, shake=8)
@@ -65,6 +66,14 @@ def test_the_colmap_model_holds_the_tracks_of_upright_faces(world):
             projected = (points @ camera_from_world[:, :3].T + camera_from_world[:, 3]) @ lens.T
             assert np.allclose(camera_from_world[:, :3], np.eye(3))
             assert np.median(np.abs(projected[:, :2] / projected[:, 2:] - keypoints)) < 0.3
+
+
+def test_a_finished_world_keeps_its_camera_height(world):
+    photo = engine.reconstruct_world(next(world.frames()).image, width=128, camera_height=8, **QUICK)
+    again = engine.reconstruct_world(photo, **QUICK)
+    assert floor_drop(load_mesh(again.folder / "mesh.glb"), np.zeros(3)) == pytest.approx(8, rel=0.05)
+    walked = engine.reconstruct_world(world, camera_height=3, splats=False, width=128)
+    assert walked.record.camera_height is None and "keeps its scale" in walked.report.notes[0]
 
 
 def stopping_at(*moment):

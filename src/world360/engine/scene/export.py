@@ -10,6 +10,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import trimesh
 
 from world360.engine.folder import RECORD, building_in
 from world360.engine.media import save_picture
@@ -30,6 +31,7 @@ from world360.report import Progress, no_progress
 
 _PLACES = 8  # along the path, from which thinned splats must look right; half as many round a single place
 _HEAD_ROOM = 0.08  # how far those places stray from it, in camera heights
+_MOST_BOB = 1.3  # how much higher or lower than usual a camera is believed to be held
 _MOST_WIDTH = 2048  # at which they are compared
 
 
@@ -107,11 +109,9 @@ def _write_solids(
     progress: Progress,
 ) -> dict[str, object]:
     splats, collider = world.splats, load_mesh(world.folder / "mesh.glb")
-    drop = floor_drop(collider, eye)
+    drop = _height_over_floor(collider, eye, path)
     if drop is None:
-        raise InputError(
-            f"{world.folder}: mesh.glb has no floor under the camera; try another --at, or --target skybox"
-        )
+        raise InputError(f"{world.folder}: mesh.glb has no floor under the camera; use --target skybox")
     scale = (settings.camera_height or drop) / drop
     figures: dict[str, object] = {"camera_height": round(scale * drop, 4), "scale": round(scale, 6)}
 
@@ -136,6 +136,16 @@ def _write_solids(
         list(pool.map(splats.save, [folder / name for name in rules.splat_files]))
     save_mesh(collider.apply_scale(scale).apply_translation(GLTF_FROM_WORLD @ shift), folder / "collider.glb")
     return figures | {"splats": len(splats), "offset": shift.round(6).tolist()}
+
+
+def _height_over_floor(collider: trimesh.Trimesh, eye: Floats, path: list[Floats]) -> float | None:
+    """The path's usual height stands in where the floor is missing or far from it, as ground that no camera saw is."""
+    places = np.unique(np.array(path)[np.linspace(0, len(path) - 1, 2 * _PLACES, dtype=int)], axis=0)
+    here, drops = floor_drop(collider, eye), [drop for place in places if (drop := floor_drop(collider, place))]
+    if not drops:
+        return here
+    usual = float(np.median(drops))
+    return here if here and 1 / _MOST_BOB < here / usual < _MOST_BOB else usual
 
 
 def _measure(splats: Splats, camera: Camera, panorama: Image) -> dict[str, float]:

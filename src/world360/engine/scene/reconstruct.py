@@ -7,6 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 from world360.engine.folder import RECORD
 from world360.engine.frames import Frame
 from world360.engine.journal import Journal, job_identity
@@ -15,6 +17,7 @@ from world360.engine.media.framing import is_two_to_one
 from world360.engine.outputs import Output, WorldWriter
 from world360.engine.prefetch import ahead
 from world360.engine.scene.footage import Footage, is_world, spooled
+from world360.engine.scene.survey import warn
 from world360.engine.scene.walk import Walk
 from world360.engine.settings import Settings
 from world360.engine.world import World
@@ -49,7 +52,8 @@ def reconstruct_world(
         settings = replace(settings, width=min(opened.size[0], _WIDEST) // 4 * 4)
     if footage.world:
         record, generator = footage.world.record, footage.world.generator
-        settings = replace(settings, prompt=record.prompt, seed=record.seed)
+        height = _camera_height(footage, record.camera_height, settings.camera_height, report)
+        settings = replace(settings, prompt=record.prompt, seed=record.seed, camera_height=height)
         report.findings = {name: found for name, found in record.report.findings.items() if name not in _REBUILT}
     else:
         report.findings["lens"] = Finding("panorama", True, "a whole sphere")
@@ -63,6 +67,14 @@ def reconstruct_world(
         writer.write_frames(_unwritten(walk, settings.size, journal), generator, float(opened.fps), walk.count)
         writer.write_scenes(walk.survey)
     return writer.world
+
+
+def _camera_height(footage: Footage, own: float | None, asked: float | None, report: Report) -> float | None:
+    """A finished world keeps its scale, unless another is asked for and it has no path that fixes it."""
+    if asked not in (None, own) and np.ptp([camera.position for camera in footage.cameras], axis=0).any():
+        warn(report, "A finished walk keeps its scale; `world360 export --camera-height` changes it.")
+        return own
+    return asked or own
 
 
 def _job(footage: Footage, settings: Settings, download: bool) -> str | None:
