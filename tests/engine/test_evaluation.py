@@ -103,6 +103,13 @@ def test_any_encoder_gives_features(networks, name):
     assert features.distance([first], [first]) < 1e-5 < features.distance([first], [second])
 
 
+def test_clip_s_features_are_its_own_embedding(networks):
+    picture, folder = native.resize_erp(panorama(), (64, 32))[:, :32].copy(), networks / "clip"
+    pixels = transformers.AutoImageProcessor.from_pretrained(folder)(images=picture, return_tensors="pt").pixel_values
+    stock = transformers.CLIPModel.from_pretrained(folder)(pixel_values=pixels, input_ids=torch.tensor([[0, 2, 1]]))
+    assert torch.cosine_similarity(Features(str(folder)).whole([picture]), stock.image_embeds).item() > 0.9999
+
+
 def test_an_unfit_network_is_named(networks, tmp_path):
     with pytest.raises(ModelError, match="dino reads no text"):
         TextJudge(str(networks / "dino"))

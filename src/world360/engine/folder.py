@@ -20,7 +20,7 @@ WORK, JOURNAL_SUFFIX = ".work", ".journal"  # inside the staging folder; kept af
 _STAGING, _LOCK = ".world360-partial", ".world360-lock"
 _ARRIVING, _REPLACED = ".arriving", ".replaced"  # in staging, during the move: the new names, and the old files
 _NOT_WORK = {_STAGING, _LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"}
-_CANNOT_WRITE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS}
+DISK_REFUSES = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS}
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def building_in(folder: Path, *, overwrite: bool, reading: Sequence[Path] = ()) 
         yield staging
         _move_in(staging, folder)
     except OSError as error:
-        if error.errno in _CANNOT_WRITE:
+        if error.errno in DISK_REFUSES:
             raise OutputError(f"{folder}: cannot write here ({error.strerror})") from error
         raise
     finally:

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from world360.engine.frames import View
-from world360.engine.generators.base import WINDOW_FRAMES, Generator, Label, Window
+from world360.engine.generators.base import WINDOW_FRAMES, Generator, Label, Window, window_length
 from world360.engine.memory import Recall, WorldMemory
 from world360.engine.memory.exposure import gain_between, sparse_grid, with_gain
 from world360.engine.memory.projection import Projection
@@ -112,9 +112,8 @@ class Scheduler:
     @property
     def room(self) -> int:
         """How many new frames the next window takes."""
-        return (WINDOW_FRAMES if self.state.index else self._first_window) - min(
-            len(self.state.tail), self.generator.overlap
-        )
+        length = min(window_length(self.generator), WINDOW_FRAMES if self.state.index else self._first_window)
+        return length - min(len(self.state.tail), self.generator.overlap)
 
     def observe(self, view: View) -> View:
         if view.is_new and view.image is not None:

@@ -8,7 +8,9 @@ import torch
 from tests import runs
 from tests.checkpoints import CPU, save_wan
 from tests.scenes import pan, panorama
+from world360 import engine
 from world360.engine.diffusion.backbones import Condition
+from world360.engine.diffusion.cards import Card
 from world360.engine.diffusion.trained import TrainedModel
 from world360.engine.generators.base import Label, Window
 from world360.engine.generators.lift import LiftGenerator, cropped_to
@@ -73,6 +75,22 @@ def test_a_later_window_is_turned_to_start_at_yaw_0_and_keeps_its_overlap(video_
     result = np.array(list(generator.generate(window)))
     assert np.array_equal(seen[0].pixels[0], np.roll(truth, -8, axis=1))
     assert np.array_equal(result[:9], window.pixels[:9])
+
+
+def test_windows_are_as_long_as_the_training_clips(video_model, monkeypatch):
+    generator, lengths = LiftGenerator(Settings(model=video_model)), []
+    sample = generator.model.latent_shape
+    monkeypatch.setattr(
+        type(generator.model), "latent_shape", lambda _, frames: lengths.append(frames) or sample(frames)
+    )
+    frames = pan(panorama(256), 13, (80, 45), 70, sweep=10)[0]
+    assert len(list(engine.stream_world(frames, fps=16, generator=generator, width=64))) == 13
+    assert lengths == [5, 5, 5]
+
+
+@pytest.mark.parametrize(("frames", "overlap"), [(2, 1), (5, 1), (9, 1), (17, 5), (33, 9), (81, 9), (121, 9)])
+def test_an_overlap_is_whole_latents_and_leaves_room(frames, overlap):
+    assert (Card(frames=frames).window, Card(frames=frames).overlap) == (min(frames, 81), overlap)
 
 
 def test_an_input_is_cropped_and_never_stretched():

@@ -88,6 +88,15 @@ def test_the_source_is_what_the_target_shows_at_yaw_0(photos, tmp_path):
     assert len({target.numpy().tobytes() for target in batch.panoramas}) == 6
 
 
+@pytest.mark.parametrize("any_yaw", [False, True])
+def test_projected_input_lies_ahead_or_anywhere(photos, tmp_path, any_yaw):
+    tables = {"model": {"conditioning": "projected"}, "augment": {"remembered": 0}, "cameras": {"pitch": 0}}
+    recipe = runs.recipe(batch=200, **tables)
+    horizon = Examples(library_of(photos, tmp_path, recipe), recipe, 8, any_yaw)[0, range(200)].seen[:, 0, 16].float()
+    ahead, behind = horizon.mean(0)[[32, 0]].tolist()
+    assert (ahead, behind) == (pytest.approx((75 / 360, 75 / 360), abs=0.08) if any_yaw else (1, 0))
+
+
 def test_dropout_and_noise_levels(photos, tmp_path):
     recipe = runs.recipe(batch=600, width=32, data={"caption": "words"}, model={"conditioning": "projected"})
     library = library_of(photos, tmp_path, recipe)

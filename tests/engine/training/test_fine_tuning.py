@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 
 from tests import runs
 from tests.checkpoints import CPU
+from world360 import engine
 from world360.engine.diffusion.backbones import Condition
 from world360.engine.diffusion.device import Device
 from world360.engine.diffusion.loading import load_once, load_part
@@ -55,6 +56,18 @@ def test_the_folder_runs_with_model_alone(bases, footage, tmp_path, family, cond
     window = Window(0, truth, np.full(truth.shape[:3], Label.EMPTY, np.uint8), 0, [], list(truth[:, :, :32]))
     result = np.array(list(loaded.generate(window)))
     assert result.shape == truth.shape and result.std() > 0
+
+
+def test_wan_follows_the_recipe_or_leaves_the_model_to_lift(bases, footage, tmp_path):
+    model = {"base": str(bases["vace"]), "conditioning": "projected", "lora_rank": 2}
+    tables = {"steps": 1, "data": {"frames": 5}, "sampling": {"steps": 4, "shift": 8}}
+    train(footage, tmp_path / "a", runs.recipe(model=model, **tables))
+    wan = load_generator(Settings(model=tmp_path / "a"), Report(), has_input=True)
+    assert wan.recipe.sigmas == pytest.approx([1, 0.96, 8 / 9, 8 / 11], abs=0.01) and wan.window == 5
+    frames = [frame[:, :48] for frame in runs.spinning(9)]
+    assert len(list(engine.stream_world(frames, fps=16, generator=wan, width=64))) == 9
+    train(footage, tmp_path / "b", runs.recipe(model=model | {"circular_latents": False}, **tables))
+    assert generator_for(str(tmp_path / "b")) == "lift"
 
 
 def test_the_lora_file_gives_the_merged_model_in_diffusers(bases, footage, tmp_path):

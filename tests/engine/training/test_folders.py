@@ -35,6 +35,13 @@ def test_another_encoding_is_named(tmp_path, encoding):
         given_caption(tmp_path / "a.jpg")
 
 
+def test_of_a_world_only_the_panorama_is_footage(tmp_path):
+    for name in ("world.json", "panorama.mp4", "observed.mp4", "skybox.png", "preview.jpg", "colmap/images/a.jpg"):
+        (tmp_path / "world" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "world" / name).touch()
+    assert [path.name for path in footage_in(tmp_path, tmp_path / "new")] == ["panorama.mp4"]
+
+
 def test_earlier_runs_among_the_data_are_not_footage(tmp_path):
     ours = "model/training/recipe.json", "model/training/samples/1.jpg", "e/report.html", "e/results.json", "e/1.jpg"
     for name in ("a.jpg", "trip/report.html", "trip/b.jpg", *ours):

@@ -1,8 +1,10 @@
+import errno
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import msgspec
 import numpy as np
@@ -65,6 +67,46 @@ def test_a_killed_run_resumes_exactly(photos, tmp_path, optimiser):
     )
 
 
+@pytest.mark.parametrize(
+    ("step", "fault", "raised", "message"),
+    [
+        ("load", KeyboardInterrupt(), KeyboardInterrupt, None),
+        ("load", MemoryError(), ModelError, "ran out of RAM"),
+        ("load", EOFError(), InputError, "is damaged"),
+        ("save", KeyboardInterrupt(), KeyboardInterrupt, None),
+        ("save", OSError(errno.ENOSPC, "No space left"), OutputError, "No space left"),
+    ],
+)
+def test_a_failure_inside_a_checkpoint_keeps_its_meaning(photos, tmp_path, monkeypatch, step, fault, raised, message):
+    train(photos, tmp_path, runs.recipe(steps=1))
+    with monkeypatch.context() as patched, pytest.raises(raised, match=message):
+        patched.setattr(torch, step, Mock(side_effect=fault))
+        train(photos, tmp_path, runs.recipe(steps=2))
+    train(photos, tmp_path, runs.recipe(steps=2))
+    assert len(runs.log_of(tmp_path)) == 2
+
+
+def test_data_may_move_and_a_change_is_told(tmp_path, caplog):
+    data, out = runs.write_photos(tmp_path / "data"), tmp_path / "out"
+    train(data, out, runs.recipe(steps=1))
+    prepared = set((out / "training" / "data").iterdir())
+    next((out / "training" / "data").glob("*.json")).write_bytes(b"")  # as a power cut may leave it
+    train(data := data.rename(tmp_path / "moved"), out, runs.recipe(steps=2))
+    assert set((out / "training" / "data").iterdir()) == prepared and "changed" not in caplog.text
+    (data / "0.png").unlink()
+    train(data, out, runs.recipe(steps=3))
+    assert "0 clips or trajectories are new, 1 gone" in caplog.text
+
+
+def test_what_a_killed_export_left_is_cleared(photos, tmp_path):
+    train(photos, tmp_path, runs.recipe(steps=1))
+    weights = next((tmp_path / "transformer").glob("*.safetensors"))
+    (left := weights.with_name(f".partial-{weights.name}")).mkdir()
+    (left / ".tmp4fQz1a").write_text("half")
+    train(photos, tmp_path, runs.recipe(steps=1))
+    assert not list(weights.parent.glob(".*"))
+
+
 def test_micro_batches_change_nothing(photos, tmp_path):
     train(photos, tmp_path / "once", runs.recipe(steps=3, batch=5))
     train(photos, tmp_path / "parts", runs.recipe(steps=3, batch=5, micro_batch=2))
@@ -73,12 +115,15 @@ def test_micro_batches_change_nothing(photos, tmp_path):
 
 
 _TWO_PROCESSES = """
-import sys, msgspec
+import os, shutil, sys, msgspec
 from pathlib import Path
 from world360.engine.training.recipe import Recipe
 from world360.engine.training.trainer import train
+data = Path(sys.argv[1])
+if os.environ["RANK"] == "1":  # as on another machine: a copy, with dates of its own
+    data = shutil.copytree(data, Path(__file__).with_name("copy"), copy_function=shutil.copy)
 for file in map(Path, sys.argv[2:]):
-    train(Path(sys.argv[1]), file.with_suffix(""), msgspec.json.decode(file.read_bytes(), type=Recipe))
+    train(data, file.with_suffix(""), msgspec.json.decode(file.read_bytes(), type=Recipe))
 """
 
 

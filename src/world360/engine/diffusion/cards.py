@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from world360.engine.diffusion import hub
+from world360.engine.generators.base import WINDOW_FRAMES
 from world360.errors import ModelError
 from world360.native.arrays import Size
 
@@ -52,13 +53,25 @@ class Card(msgspec.Struct, frozen=True):
     width: _Side = 1024
     height: _Side = 512
     fps: _Positive = 16.0
+    frames: _Count = WINDOW_FRAMES  # of the clips that it knows; 1 for an image model
     adapters: tuple[str | Adapter, ...] = ()  # a string is a key of ADAPTERS, or else a file
     steps: _Count | None = None  # of the default preset
     guidance: _Amount | None = None
+    shift: _Positive | None = None  # of the noise levels, if not its scheduler's
     circular: Literal["exact", "padded"] = "exact"  # how the VAE joins the sides
     view: _Side | None = None  # the side of `sphere`'s views, in pixels
     generator: str | None = None  # what `--model` alone runs, if not the usual one for its class
     small_decoder: File | None = None  # TAEHV weights, for the real-time preset
+
+    @property
+    def window(self) -> int:
+        """The most frames that it is asked for at once."""
+        return min(self.frames, WINDOW_FRAMES) if self.frames > 1 else WINDOW_FRAMES
+
+    @property
+    def overlap(self) -> int:
+        """Of each window with the one before: 9 frames, or fewer whole latents where that would be over half."""
+        return min(9, 1 + (self.window // 2 - 1) // 4 * 4)
 
 
 class TrainedCard(Card, frozen=True, kw_only=True):
@@ -66,7 +79,6 @@ class TrainedCard(Card, frozen=True, kw_only=True):
 
     generator: str
     conditioning: Conditioning
-    frames: _Count  # of a training clip; 1 for an image model
     circular_latents: bool
     source_share: _Positive  # the input's pixels over the panorama's
     shift: _Positive

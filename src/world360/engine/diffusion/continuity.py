@@ -10,7 +10,7 @@ from torch import Tensor
 
 from world360.engine.diffusion.sampler import Denoiser
 from world360.engine.diffusion.vae import Vae, video_from_pixels, wrap_around
-from world360.engine.generators.base import Label, Window
+from world360.engine.generators.base import WINDOW_FRAMES, Label, Window
 
 Shares = Callable[[Tensor], Tensor]
 """From a value for each pixel, `[1, 1, t, H, W]`, to its mean under each latent."""
@@ -37,8 +37,10 @@ class Clip:
     stride: int  # frames for each latent after the first; 1 for a picture model
 
     @staticmethod
-    def of(window: Window, stride: int, where: torch.device) -> "Clip":
-        count = max(_SHORTEST if stride > 1 else 1, len(window) + (1 - len(window)) % stride)
+    def of(window: Window, stride: int, where: torch.device, longest: int = WINDOW_FRAMES) -> "Clip":
+        """`longest` is the model's own window."""
+        count = max(min(_SHORTEST, longest), len(window)) if stride > 1 else len(window)
+        count += (1 - count) % stride
         frames = torch.arange(count, device=where).clamp(max=len(window) - 1)
         arrays = window.pixels, window.labels, window.keep
         pixels, labels, keep = (torch.tensor(array, device=where)[frames] for array in arrays)

@@ -110,7 +110,13 @@ def enough_memory(work: str, advice: str = _LESS_MEMORY) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        on_gpu = isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in _APPLE_GPU_FULL)
-        if isinstance(error, RuntimeError) and not on_gpu and "DefaultCPUAllocator" not in str(error):
+        if not (kind := lacks_memory(error)):
             raise
-        raise ModelError(f"{work} ran out of {'GPU memory' if on_gpu else 'RAM'}; {advice}") from error
+        raise ModelError(f"{work} ran out of {kind}; {advice}") from error
+
+
+def lacks_memory(error: Exception) -> str | None:
+    """The kind of memory that an error reports the end of, if it does."""
+    if isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in _APPLE_GPU_FULL):
+        return "GPU memory"
+    return "RAM" if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error) else None

@@ -118,7 +118,10 @@ def _waves(values: Tensor) -> Tensor:  # [...] -> [..., 2 * _WAVES], with a peri
 
 @lru_cache(maxsize=16)
 def _places(grid: tuple[int, int, int], where: torch.device) -> Tensor:  # [tokens, 6 * _WAVES]
-    """Columns make one period, so a panorama's ends are neighbours. Rows are centred, on the same scale."""
+    """Columns make one period, so a panorama's ends are neighbours. Rows are centred, on the same scale.
+
+    Time's period is longer than a window.
+    """
     frames, rows, columns = grid
-    axes = (torch.arange(frames) / 64, *((torch.arange(n) + (1 - n) / 2) / max(columns, rows) for n in (rows, columns)))
-    return _waves(torch.cartesian_prod(*axes)).flatten(1).to(where)
+    sides = ((torch.arange(n) + (1 - n) / 2) / max(columns, rows) for n in (rows, columns))
+    return _waves(torch.cartesian_prod(torch.arange(frames) / 128, *sides)).flatten(1).to(where)

@@ -73,10 +73,14 @@ class Features(_Network):
     def _outputs(self, pictures: Sequence[Image]) -> list[tuple[Tensor, Tensor]]:  # [B, C], [B, places, C]
         encoder, outputs = getattr(self._model, "vision_model", self._model), []
         for start in range(0, len(pictures), _BATCH):
-            hidden = self._run(encoder, pixel_values=self._pixels(pictures[start : start + _BATCH])).last_hidden_state
-            is_map = hidden.ndim == 4
-            places = hidden.flatten(2).mT.cpu() if is_map else hidden.cpu()
-            outputs.append((places.mean(dim=1) if is_map else places[:, 0], places))
+            output = self._run(encoder, pixel_values=self._pixels(pictures[start : start + _BATCH]))
+            hidden = output.last_hidden_state.cpu()
+            places = hidden.flatten(2).mT if hidden.ndim == 4 else hidden
+            if projection := getattr(self._model, "visual_projection", None):  # CLIP's own embedding
+                whole = self._run(projection, input=output.pooler_output).cpu()
+            else:
+                whole = places.mean(dim=1) if hidden.ndim == 4 else places[:, 0]
+            outputs.append((whole, places))
         return outputs
 
 

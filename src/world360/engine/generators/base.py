@@ -46,7 +46,10 @@ class Window:
 
 
 class Generator(Protocol):
-    """Fills holes. It keeps nothing between windows, so one loaded generator serves many runs."""
+    """Fills holes. It keeps nothing between windows, so one loaded generator serves many runs.
+
+    One that takes fewer than 81 frames at once says how many in a further attribute, `window`.
+    """
 
     name: str
     size: Size
@@ -57,3 +60,7 @@ class Generator(Protocol):
     def generate(self, window: Window) -> Iterator[Image]:
         """Yield `len(window)` whole panoramas, overlap included, each as soon as it is ready."""
         ...
+
+
+def window_length(generator: Generator) -> int:
+    return getattr(generator, "window", WINDOW_FRAMES)

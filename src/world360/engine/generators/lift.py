@@ -27,7 +27,6 @@ from world360.native.resize import resize
 
 log = logging.getLogger(__name__)
 
-_OVERLAP = 9
 _MOST_STEPS = {"draft": 12, "realtime": 4}
 
 
@@ -44,7 +43,8 @@ class LiftGenerator:
         card = read_trained_card(checkpoint)
         steps = settings.steps or min(card.steps or 1, _MOST_STEPS.get(settings.preset, math.inf))
         self.size, self.needs_cameras = (card.width, card.height), card.conditioning == "projected"
-        self.fps, self.overlap = (card.fps, _OVERLAP) if card.frames > 1 else (None, 0)
+        self.fps, self.overlap = (card.fps, card.overlap) if card.frames > 1 else (None, 0)
+        self.window = card.window
         self._name, self._seed = checkpoint.name, settings.seed
         self._texts: list[Text] = [{}]  # of the prompt, if there is one, and of none
         with enough_memory(checkpoint.name):
@@ -78,7 +78,7 @@ class LiftGenerator:
 
     def _video(self, window: Window) -> Iterator[Tensor]:
         model, vae = self.model, self.model.coder.panoramas
-        clip = Clip.of(window, model.coder.stride, model.device.where)
+        clip = Clip.of(window, model.coder.stride, model.device.where, self.window)
         video, anchor = clip.video(), None
         if window.labels.any():
             known, shares = vae.encode(video * clip.keep[:, None]), torch.nn.AvgPool3d((1, vae.scale, vae.scale))

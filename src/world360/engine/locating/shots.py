@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from world360.engine.frames import View
-from world360.engine.generators.base import Generator, Label, Window
+from world360.engine.generators.base import Generator, Label, Window, window_length
 from world360.engine.locating.search import Locator, Match
 from world360.engine.media import SourceFrame
 from world360.engine.memory.base import UNKNOWN_GREY
@@ -49,6 +49,7 @@ class WithoutCameras:
     def __init__(self, generator: Generator) -> None:
         self._generator = generator
         self.name, self.size, self.fps, self.overlap = generator.name, generator.size, generator.fps, generator.overlap
+        self.window = window_length(generator)
 
     def generate(self, window: Window) -> Iterator[Image]:
         pixels, labels = np.full_like(window.pixels, UNKNOWN_GREY), np.full_like(window.labels, Label.EMPTY)

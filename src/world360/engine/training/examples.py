@@ -17,12 +17,11 @@ from world360.engine.training.recipe import Recipe
 from world360.engine.training.trajectories import draw_trajectory
 from world360.errors import InputError
 from world360.native.arrays import Floats, Image, Mask, Size
-from world360.native.camera import Camera, focal_from_fov
+from world360.native.camera import Camera, focal_from_fov, rotation_from_angles
 from world360.native.remap import erp_to_perspective, resize_erp
 
 log = logging.getLogger(__name__)
 
-_OVERLAP = 9  # frames that a window shares with the one before
 _REMEMBERED_VIEWS = 8
 _ORDER, _ASPECT, _EXAMPLE = range(3)  # separate streams of random numbers
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -46,6 +45,7 @@ class Examples:
     library: Library
     recipe: Recipe
     token: int  # pixels along the side of one
+    any_yaw: bool = False  # projected input lies wherever the camera looks, unless the generator turns to face it
 
     def __getitem__(self, key: tuple[int, range]) -> Batch:
         step, slots = key
@@ -70,6 +70,8 @@ class Examples:
         remembers = projected and random.random() < augment.remembered
         views = max(count, _REMEMBERED_VIEWS) if remembers else count
         rotations = draw_trajectory(recipe.cameras, self.library.trajectories, views, random)
+        if projected and self.any_yaw:
+            rotations = rotation_from_angles(random.uniform(0, 360)) @ rotations
         fov, recolour = random.uniform(*recipe.cameras.fov), _Recolouring.draw(augment.colour, random)
 
         panoramas = np.broadcast_to([recolour(_at_size(frame, size)) for frame in frames], (count, *size[::-1], 3))
@@ -82,8 +84,8 @@ class Examples:
             seen = np.array([seen_by(rotation, fov, aspect, size) for rotation in rotations])
             if remembers:
                 seen = np.repeat(seen.any(axis=0, keepdims=True), count, axis=0)
-            if projected and count > _OVERLAP and random.random() < augment.overlap:
-                seen[:_OVERLAP] = True
+            if projected and count > 1 and random.random() < augment.overlap:
+                seen[: card.overlap] = True
         text = self.library.text(clip.caption if random.random() >= augment.drop_text else "")
         odds = recipe.objective.shift * np.exp(random.normal())  # of noise against signal
         shown, sigma = random.random() >= augment.drop_picture, float(odds / (1 + odds))

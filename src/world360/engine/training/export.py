@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from world360.engine.diffusion.cards import CARD
 from world360.engine.diffusion.models import Checkpoint
 from world360.engine.diffusion.small_transformer import SMALL
 from world360.engine.diffusion.trained import WEIGHTS_FILE, TrainedModel
+from world360.errors import OutputError, first_line
 from world360.files import replacing
 
 _DOWN, _UP, _BASE = ".lora_A.default.weight", ".lora_B.default.weight", ".base_layer."
@@ -28,8 +30,9 @@ def write_model(
     network, small = model.backbone.network, isinstance(model.backbone, Small)
     (folder / "transformer").mkdir(parents=True, exist_ok=True)
     if adapter := _merge_lora(weights):
-        _save(adapter, folder / "lora.safetensors")
-    _save({name: each.half() for name, each in weights.items()} if small else weights, folder / WEIGHTS_FILE)
+        save_tensors(adapter, folder / "lora.safetensors")
+    weights = {name: each.half() for name, each in weights.items()} if small else weights
+    save_tensors(weights, folder / WEIGHTS_FILE)
     _write(folder / "transformer" / "config.json", network.config if small else json.loads(network.to_json_string()))
 
     index = json.loads((base.folder / "model_index.json").read_bytes()) if base else {}
@@ -55,10 +58,18 @@ def _merge_lora(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     return adapter
 
 
-def _save(tensors: dict[str, Tensor], path: Path) -> None:
-    with replacing(path) as partial:
+def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
+    """Safetensors writes under a random name, so it is given a folder that the next try clears."""
+    partial = path.with_name(f".partial-{path.name}") / path.name
+    try:
+        partial.parent.mkdir(exist_ok=True)
         save_file(tensors, partial, {"format": "pt"})
         partial.chmod(path.parent.stat().st_mode & 0o666)  # safetensors leaves it readable by its owner alone
+        partial.replace(path)
+    except SafetensorError as error:
+        raise OutputError(f"{path}: cannot be written ({first_line(error)})") from error
+    finally:
+        shutil.rmtree(partial.parent, ignore_errors=True)
 
 
 def _write(path: Path, value: object) -> None:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from world360.engine.folder import RECORD
 from world360.errors import InputError
 
 _NOT_FOOTAGE = {".txt", ".md", ".json", ".toml", ".csv", ".xmp", ".srt", ".db", ".ini", ".html"}
@@ -21,6 +22,9 @@ def footage_in(root: Path, output: Path) -> list[Path]:
             folders.clear()
             continue
         passed.add(here.resolve())  # a link may lead back
+        if RECORD in names:  # of a world, only its panorama is footage
+            folders.clear()
+            names = [name for name in names if Path(name).stem == "panorama"]
         folders[:] = sorted(folder for folder in folders if not folder.startswith("."))
         files += [here / name for name in names if name[0] != "." and Path(name).suffix.lower() not in _NOT_FOOTAGE]
     return sorted(files, key=Path.as_posix)

@@ -1,7 +1,7 @@
 """One optimisation step, and all the state that it changes."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,13 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from world360.engine.diffusion.backbones import Condition, Text
+from world360.engine.diffusion.device import lacks_memory
 from world360.engine.diffusion.trained import TrainedModel
 from world360.engine.diffusion.trained_text import batch_of
 from world360.engine.training.examples import Batch
 from world360.engine.training.muon import Muon
 from world360.engine.training.recipe import Recipe
-from world360.errors import InputError, ModelError
+from world360.errors import InputError, ModelError, OutputError, first_line
 
 
 class Learner:
@@ -96,7 +97,7 @@ class Learner:
     def save(self, folder: Path) -> None:
         from torch.distributed import checkpoint
 
-        with _alone_is_fine():
+        with _checkpointing(lambda cause: OutputError(f"{folder}: cannot be written ({first_line(cause)})")):
             checkpoint.save(self._state(), checkpoint_id=folder)
 
     def load(self, folder: Path, step: int) -> None:
@@ -105,11 +106,9 @@ class Learner:
         from torch.distributed.checkpoint.state_dict import set_optimizer_state_dict
 
         state = self._state()
-        try:
-            with _alone_is_fine():
-                checkpoint.load(state, checkpoint_id=folder)
-        except (checkpoint.CheckpointException, OSError) as error:
-            raise InputError(f"{folder} is damaged, or belongs to another model; delete it to go without") from error
+        damaged = InputError(f"{folder} is damaged, or belongs to another model; delete it to go without")
+        with _checkpointing(lambda _: damaged):
+            checkpoint.load(state, checkpoint_id=folder)
         for index, optimiser in enumerate(self._optimisers):
             set_optimizer_state_dict(self.model.backbone, optimiser, state[f"optimiser{index}"])
         self.step = step
@@ -150,7 +149,18 @@ def _whole(tensor: Any) -> Tensor:
 
 
 @contextmanager
-def _alone_is_fine() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "torch.distributed is")
-        yield
+def _checkpointing(explain: Callable[[Exception], Exception]) -> Iterator[None]:
+    """PyTorch wraps whatever goes wrong, even Ctrl+C or a lack of memory, which are no fault of the checkpoint's."""
+    from torch.distributed.checkpoint import CheckpointException
+
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "torch.distributed is")  # of running alone
+            yield
+    except OSError as error:
+        raise explain(error) from error
+    except CheckpointException as error:
+        cause, _ = next(iter(error.failures.values()))
+        if not isinstance(cause, Exception) or lacks_memory(cause):
+            raise cause from None
+        raise explain(cause) from error

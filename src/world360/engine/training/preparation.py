@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 from accelerate import PartialState
-from safetensors.torch import save_file
+from accelerate.utils import broadcast_object_list
 
 from world360.engine.canonical_layout import as_sphere
 from world360.engine.diffusion.device import Device
@@ -18,6 +18,7 @@ from world360.engine.diffusion.trained_text import read_prompts
 from world360.engine.media import open_source
 from world360.engine.training.captions import describe, free_captioner
 from world360.engine.training.clips import cut_clips, save_clip
+from world360.engine.training.export import save_tensors
 from world360.engine.training.folders import caption_file, footage_in, given_caption
 from world360.engine.training.library import Clip, Library, digest
 from world360.engine.training.recipe import Recipe
@@ -37,6 +38,9 @@ class _Outcome(msgspec.Struct):
     problem: str | None = None
     failed: bool = False  # so it is tried again, as the cause may have been the disk's
 
+    def __post_init__(self) -> None:
+        self.problem = self.problem and self.problem.encode(errors="backslashreplace").decode()  # a name may be no text
+
 
 def prepare(data: Path, trajectories: Path | None, folder: Path, recipe: Recipe, progress: Progress) -> Library:
     """The processes share the work, and so must share `folder`."""
@@ -44,10 +48,12 @@ def prepare(data: Path, trajectories: Path | None, folder: Path, recipe: Recipe,
     least = min(stage.width for stage in recipe.stages)
 
     def outcomes(stage: str, root: Path, work: Callable[[Path, Path, Recipe], _Outcome]) -> list[_Outcome]:
-        files, ranks = footage_in(root, folder.parents[1]), PartialState()
-        keys = ((stage, stamp(file, caption_file(file)), recipe.data, recipe.stored_width, least) for file in files)
-        records = [folder / f"{digest(*key)}.json" for key in keys]
-        mine = list(zip(files, records, strict=True))[ranks.process_index :: ranks.num_processes]
+        ranks, settings = PartialState(), (stage, recipe.data, recipe.stored_width, least)
+        # The first process names the records: another machine's copy of the data has other dates.
+        (names,) = broadcast_object_list([ranks.is_main_process and _record_names(root, folder.parents[1], settings)])
+        records = [folder / name for name in names.values()]
+        mine = [(root / file, record) for file, record in zip(names, records, strict=True)]
+        mine = mine[ranks.process_index :: ranks.num_processes]
         for done, (file, record) in enumerate(mine, 1):
             if not _is_current(record):
                 try:
@@ -74,6 +80,16 @@ def prepare(data: Path, trajectories: Path | None, folder: Path, recipe: Recipe,
     return Library(folder, clips, paths)
 
 
+def _record_names(root: Path, output: Path, settings: object) -> dict[str, str]:
+    """By each file's path within `root`, so that the folder may move."""
+    names = {}
+    for file in footage_in(root, output):
+        within = file.relative_to(root.resolve()).as_posix()
+        dates = [(size, date) for _, size, date in stamp(file, caption_file(file))]
+        names[within] = f"{digest(within, dates, settings)}.json"
+    return names
+
+
 def embed_captions(library: Library, base: Checkpoint, device: Device) -> None:
     """Done once, so that no text encoder is in memory during training."""
     ranks = PartialState()
@@ -82,15 +98,15 @@ def embed_captions(library: Library, base: Checkpoint, device: Device) -> None:
     mine = sorted({"", *(clip.caption for clip in library.clips)})[ranks.process_index :: ranks.num_processes]
     if new := [caption for caption in mine if not (folder / f"{digest(caption)}.safetensors").exists()]:
         for caption, text in zip(new, read_prompts(base, new, device), strict=True):
-            with replacing(folder / f"{digest(caption)}.safetensors") as partial:
-                save_file(text, partial)
+            save_tensors(text, folder / f"{digest(caption)}.safetensors")
     ranks.wait_for_everyone()
 
 
 def _is_current(record: Path) -> bool:
-    if not record.exists():
+    try:
+        outcome = msgspec.json.decode(record.read_bytes(), type=_Outcome)
+    except (FileNotFoundError, msgspec.DecodeError):
         return False
-    outcome = msgspec.json.decode(record.read_bytes(), type=_Outcome)
     return not outcome.failed and all(record.with_name(clip.file).exists() for clip in outcome.clips)
 
 

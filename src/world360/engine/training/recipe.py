@@ -101,7 +101,7 @@ class Stage(_Table, frozen=True):
 
 
 class Run(_Table, frozen=True):
-    seed: Whole = 0
+    seed: Annotated[int, Meta(ge=0, le=2**62)] = 0
     shard: bool = False  # FSDP rather than DDP
     recompute: bool = False  # gradient checkpointing
     workers: Whole = 0  # loader processes beside each training process

@@ -29,7 +29,7 @@ def make_student(recipe: Recipe, base: Checkpoint | None, device: Device) -> Tra
         backbone = load_backbone(base, device.dtype if options.lora_rank else torch.float32)
         _fine_tune(backbone, base, coder, recipe)
     generator = "lift"
-    if projected and isinstance(backbone, Vace):
+    if projected and isinstance(backbone, Vace) and options.circular_latents and recipe.data.frames > 1:
         generator = "wan"
     elif projected and isinstance(backbone, Small) and recipe.data.frames == 1:
         generator = "mini"

@@ -67,8 +67,10 @@ def train(
                 learner.load(workspace.checkpoint(step), step)
             if main:
                 workspace.rewind_log(step)
+                workspace.note_data(library)
                 _announce(learner, len(library.clips), len(library.trajectories))
-            _run(learner, Examples(library, recipe, model.token), workspace, base, accelerator, progress)
+            examples = Examples(library, recipe, model.token, any_yaw=model.card.generator != "mini")
+            _run(learner, examples, workspace, base, accelerator, progress)
 
 
 def start_accelerator(device: Device) -> Accelerator:

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,13 +13,16 @@ from typing import Any
 import msgspec
 from filelock import FileLock, Timeout
 
-from world360.engine.folder import check_free
+from world360.engine.folder import DISK_REFUSES, check_free
+from world360.engine.training.library import Library, digest
 from world360.engine.training.recipe import Recipe
 from world360.errors import OutputError
 from world360.files import replacing
 
+log = logging.getLogger(__name__)
+
 _KEPT_CHECKPOINTS = 2
-_CANNOT_WRITE = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.ENOENT}
+_CANNOT_WRITE = DISK_REFUSES | {errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.ENOENT}
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,16 @@ class Workspace:
             if error.errno not in _CANNOT_WRITE:
                 raise
             raise OutputError(f"{error.filename or self.folder}: cannot write here ({error.strerror})") from error
+
+    def note_data(self, library: Library) -> None:
+        """Warn if a run carries on with other clips or trajectories than it had."""
+        record = self / "data.txt"
+        now = {clip.file for clip in library.clips} | {digest(path.tolist()) for path in library.trajectories}
+        if self.latest() and record.exists() and (before := set(record.read_text().split())) != now:
+            new, gone = len(now - before), len(before - now)
+            log.warning("The data changed since the checkpoint: %d clips or trajectories are new, %d gone", new, gone)
+        with replacing(record) as partial:
+            partial.write_text("\n".join(sorted(now)))
 
     def latest(self) -> int:
         """The step of the newest whole checkpoint, or 0."""

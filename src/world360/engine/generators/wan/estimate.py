@@ -7,7 +7,6 @@ from world360.engine.diffusion.models import Checkpoint
 from world360.engine.diffusion.tokens import PATCH, plan_tokens
 from world360.engine.diffusion.wan_transformer import transformer_operations
 from world360.engine.diffusion.wan_vae import FRAMES_PER_LATENT, WanVae
-from world360.engine.generators.base import WINDOW_FRAMES
 from world360.engine.generators.wan.recipe import Recipe
 
 _ENCODING, _DECODING = 545, 874  # operations for each pixel, over the square of the VAE's `base_dim`
@@ -16,13 +15,13 @@ _ENCODING, _DECODING = 545, 874  # operations for each pixel, over the square of
 def _window_operations(checkpoint: Checkpoint, recipe: Recipe) -> tuple[float, float]:
     """The floating-point operations of a full window: the transformer's, and the VAE's."""
     (width, height), token = recipe.size, WanVae.scale * PATCH
-    grid = WINDOW_FRAMES // FRAMES_PER_LATENT + 1, height // token, width // token
+    grid = checkpoint.card.window // FRAMES_PER_LATENT + 1, height // token, width // token
     plan = plan_tokens(grid, recipe.shortcuts, 1, torch.device("cpu"))
     passes = len(recipe.sigmas) * (2 if recipe.guidance > 1 else 1)
     coding = (_ENCODING + (0 if recipe.small_decoder else _DECODING)) * checkpoint.config("vae")["base_dim"] ** 2
     return (
         passes * transformer_operations(checkpoint.config("transformer"), len(plan.order), plan.keys_each),
-        coding * WINDOW_FRAMES * width * height,
+        coding * checkpoint.card.window * width * height,
     )
 
 

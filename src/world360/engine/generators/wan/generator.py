@@ -21,7 +21,7 @@ from world360.engine.diffusion.vae import pixels_from_video
 from world360.engine.diffusion.wan_model import load_wan
 from world360.engine.diffusion.wan_transformer import WanTransformer
 from world360.engine.diffusion.wan_vae import FRAMES_PER_LATENT
-from world360.engine.generators.base import WINDOW_FRAMES, Window
+from world360.engine.generators.base import Window
 from world360.engine.generators.wan.estimate import describe
 from world360.engine.generators.wan.recipe import recipe_for
 from world360.engine.settings import Settings
@@ -35,7 +35,6 @@ DEFAULT_PROMPT = "A seamless 360-degree equirectangular video of a real place, s
 
 class WanGenerator:
     name = "wan"
-    overlap = 9
     needs_cameras = True
 
     def __init__(self, settings: Settings, device: Device | None = None) -> None:
@@ -46,6 +45,7 @@ class WanGenerator:
             raise ModelError(f"{checkpoint.name} holds a {checkpoint.kind}; wan needs a VACE model, as {DEFAULT_MODEL}")
         self.recipe = recipe = recipe_for(settings, checkpoint)
         self.size, self.fps = recipe.size, checkpoint.card.fps
+        self.window, self.overlap = checkpoint.card.window, checkpoint.card.overlap
         self._checkpoint, self._seed, self._device = checkpoint, settings.seed, device or choose_device()
         with enough_memory(checkpoint.name), torch.no_grad():
             self._load(settings)
@@ -55,7 +55,7 @@ class WanGenerator:
         config, ranks = checkpoint.config("transformer"), join_ranks(device)
         heads = config["num_attention_heads"], config["attention_head_dim"]
         back_end = choose_back_end(settings.attention, device, *heads)
-        log.info("%s", describe(checkpoint, recipe, device, ranks.count, WINDOW_FRAMES - self.overlap))
+        log.info("%s", describe(checkpoint, recipe, device, ranks.count, self.window - self.overlap))
         prompts = [settings.prompt or DEFAULT_PROMPT] + [WAN_NEGATIVE_PROMPT] * (recipe.guidance > 1)
         embeddings = embed_prompts(checkpoint.fetch_weights(), prompts, embed_for_wan, device)
         float8 = recipe.float8 and has_float8(device)
@@ -68,7 +68,7 @@ class WanGenerator:
     @torch.no_grad()
     def generate(self, window: Window) -> Iterator[Image]:
         with enough_memory(self._checkpoint.name):
-            clip = Clip.of(window, FRAMES_PER_LATENT, self._device.where)
+            clip = Clip.of(window, FRAMES_PER_LATENT, self._device.where, self.window)
             latents = self._sample(window, clip)
             for piece in held_steady((self.model.small_decoder or self.model.vae).decode(latents), clip):
                 yield from pixels_from_video(piece)

@@ -44,9 +44,9 @@ def recipe_for(settings: Settings, checkpoint: Checkpoint) -> Recipe:
     solver: Solver = "renoise" if few_step else "euler" if "panorama" in roles else "unipc"
     if solver == "unipc":
         scheduler = checkpoint.config("scheduler")
-        sigmas = unipc_sigmas(steps, scheduler.get("flow_shift") or scheduler.get("shift", 1.0))
+        sigmas = unipc_sigmas(steps, card.shift or scheduler.get("flow_shift") or scheduler.get("shift", 1.0))
     else:
-        sigmas = shifted_sigmas(steps, _ADAPTER_SHIFT)
+        sigmas = shifted_sigmas(steps, card.shift or _ADAPTER_SHIFT)
     return Recipe(
         size=min((card.width, card.height), _DRAFT_SIZE) if preset == "draft" else (card.width, card.height),
         sigmas=sigmas,
