@@ -149,6 +149,19 @@ class TestAKillAtAnyMoment:
             assert outcomes[-1] in (old, new), (first, second)
         assert old in outcomes and new in outcomes
 
+    def test_leaves_alone_what_the_user_has_since_changed(self, tmp_path):
+        edited = []
+        for changes in range(16):
+            killed_after(changes, folder := tmp_path / str(changes))
+            if (folder / "splats.ply").exists():
+                edited.append((folder / "world.json").exists())
+                (folder / "splats.ply").write_text("retouched")
+                with pytest.raises(OutputError, match="already holds"):
+                    build(folder)
+                fail_in(folder, overwrite=True)
+                assert (folder / "splats.ply").read_text() == "retouched"
+        assert False in edited
+
     def test_does_not_let_a_world_be_replaced_unasked(self, tmp_path):
         for changes in range(16):
             build(folder := tmp_path / str(changes), OLD)

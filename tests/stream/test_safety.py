@@ -88,9 +88,9 @@ def test_the_keys_command_adds_clients_and_replaces_nothing(tmp_path, capsys):
 def test_the_keys_command_removes_only_the_named_clients(tmp_path, capsys):
     stream.make_keys(tmp_path, ["quest", "laptop"])
     before = json.loads((tmp_path / "server.json").read_text())
-    assert main(["keys", str(tmp_path), "quest", "server", "--remove"]) == 2
+    assert main(["keys", str(tmp_path), "--remove", "quest", "server"]) == 2
     assert "no client 'server', only quest, laptop" in capsys.readouterr().err
-    assert main(["keys", str(tmp_path), "laptop", "--remove"]) == 0
+    assert main(["keys", str(tmp_path), "--remove", "laptop"]) == 0
     del before["clients"]["laptop"]
     assert json.loads((tmp_path / "server.json").read_text()) == before
     assert {path.name for path in tmp_path.iterdir()} == {"server.json", "quest.json"}

@@ -18,7 +18,7 @@ WORLD_FILES = (
 )
 WORK, JOURNAL_SUFFIX = ".work", ".journal"  # inside the staging folder; kept after a failure if it has a journal
 _STAGING, _LOCK = ".world360-partial", ".world360-lock"
-_ARRIVING, _REPLACED = ".arriving", ".replaced"  # in staging, during the move: the new names, and the old files
+_ARRIVING, _REPLACED = ".arriving", ".replaced"  # in staging, during the move: the new files' stamps; the old files
 _NOT_WORK = {_STAGING, _LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"}
 DISK_REFUSES = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS}
 
@@ -81,7 +81,7 @@ def _move_in(staging: Path, folder: Path) -> None:
     for name in (_ARRIVING, _REPLACED):
         (staging / name).mkdir()
     for name in made:
-        (staging / _ARRIVING / name).touch()
+        (staging / _ARRIVING / name).write_bytes(_stamp(staging / name))
     for name in dict.fromkeys((*outdated, *made)):
         if os.path.lexists(folder / name):
             _move(name, folder, staging / _REPLACED, folder)
@@ -99,10 +99,17 @@ def _move(name: str, origin: Path, target: Path, shown: Path) -> None:
 
 
 def _arrived_early(staging: Path) -> list[str] | None:
-    """What a move that was cut short has put into the folder. None if no move was."""
-    expected = _names(staging / _ARRIVING)
+    """What a move that was cut short has put into the folder. None if no move was, or if it has been edited since."""
+    folder, expected = staging.parent, _names(staging / _ARRIVING)
     arrived = [name for name in expected if not os.path.lexists(staging / name)]
-    return arrived if arrived != expected else None
+    is_edited = any(_stamp(folder / name) not in (b"", (staging / _ARRIVING / name).read_bytes()) for name in arrived)
+    has_other_world = (folder / RECORD).exists() and (staging / _REPLACED / RECORD).exists()
+    return None if arrived == expected or is_edited or has_other_world else arrived
+
+
+def _stamp(path: Path) -> bytes:
+    """What a move keeps and an edit changes. Empty if nothing is there."""
+    return b"%d %d" % (path.lstat().st_size, path.lstat().st_mtime_ns) if os.path.lexists(path) else b""
 
 
 def _clear(staging: Path) -> None:

@@ -6,7 +6,7 @@ from itertools import chain
 
 from world360.engine.composite import Compositor, Exposure
 from world360.engine.frames import Frame, View
-from world360.engine.generators.base import WINDOW_FRAMES, Generator
+from world360.engine.generators.base import WINDOW_FRAMES, Generator, window_length
 from world360.engine.journal import Journal
 from world360.engine.launch import process_count
 from world360.engine.live import live_fills
@@ -117,7 +117,11 @@ class Pipeline:
 
     def _commit(self) -> None:
         is_quick = not self.generator.fps and isinstance(self.position.memory, SphereMemory)
-        if self._journal and not (is_quick and self.position.frames // WINDOW_FRAMES % _QUICK_WINDOWS):
+        if is_quick:
+            is_due = not self.position.frames // WINDOW_FRAMES % _QUICK_WINDOWS
+        else:  # each commit costs the video a key frame, so short windows share one
+            is_due = not self.position.windows.index % (WINDOW_FRAMES // window_length(self.generator))
+        if self._journal and is_due:
             self._journal.commit()
 
     @property

@@ -1,6 +1,7 @@
 import shutil
 from dataclasses import replace
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -86,6 +87,13 @@ def test_windows_are_as_long_as_the_training_clips(video_model, monkeypatch):
     frames = pan(panorama(256), 13, (80, 45), 70, sweep=10)[0]
     assert len(list(engine.stream_world(frames, fps=16, generator=generator, width=64))) == 13
     assert lengths == [5, 5, 5]
+
+
+def test_short_windows_do_not_each_cost_a_key_frame(video_model):
+    frames = pan(panorama(256), 13, (80, 45), 70, sweep=10)[0]
+    world = engine.generate_world(frames, fps=16, model=video_model, width=64, splats=False)
+    with av.open(world.panorama_path) as video:
+        assert sum(packet.is_keyframe for packet in video.demux(video=0)) < 3
 
 
 @pytest.mark.parametrize(("frames", "overlap"), [(2, 1), (5, 1), (9, 1), (17, 5), (33, 9), (81, 9), (121, 9)])

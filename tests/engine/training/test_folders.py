@@ -36,10 +36,11 @@ def test_another_encoding_is_named(tmp_path, encoding):
 
 
 def test_of_a_world_only_the_panorama_is_footage(tmp_path):
-    for name in ("world.json", "panorama.mp4", "observed.mp4", "skybox.png", "preview.jpg", "colmap/images/a.jpg"):
+    ours = "world.json", "panorama.mp4", "observed.mp4", "skybox.png", "colmap/images/a.jpg", "export-web/skybox.png"
+    for name in (*ours, "mine.mp4", "more/b.jpg"):
         (tmp_path / "world" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "world" / name).touch()
-    assert [path.name for path in footage_in(tmp_path, tmp_path / "new")] == ["panorama.mp4"]
+    assert [path.name for path in footage_in(tmp_path, tmp_path / "new")] == ["mine.mp4", "b.jpg", "panorama.mp4"]
 
 
 def test_earlier_runs_among_the_data_are_not_footage(tmp_path):

@@ -63,4 +63,4 @@ class Generator(Protocol):
 
 
 def window_length(generator: Generator) -> int:
-    return getattr(generator, "window", WINDOW_FRAMES)
+    return min(getattr(generator, "window", WINDOW_FRAMES), WINDOW_FRAMES)

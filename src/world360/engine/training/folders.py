@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from world360.engine.folder import RECORD
+from world360.engine.folder import RECORD, WORLD_FILES
 from world360.errors import InputError
 
 _NOT_FOOTAGE = {".txt", ".md", ".json", ".toml", ".csv", ".xmp", ".srt", ".db", ".ini", ".html"}
@@ -23,11 +23,14 @@ def footage_in(root: Path, output: Path) -> list[Path]:
             continue
         passed.add(here.resolve())  # a link may lead back
         if RECORD in names:  # of a world, only its panorama is footage
-            folders.clear()
-            names = [name for name in names if Path(name).stem == "panorama"]
+            folders[:], names = ([name for name in each if not _is_by_product(name)] for each in (folders, names))
         folders[:] = sorted(folder for folder in folders if not folder.startswith("."))
         files += [here / name for name in names if name[0] != "." and Path(name).suffix.lower() not in _NOT_FOOTAGE]
     return sorted(files, key=Path.as_posix)
+
+
+def _is_by_product(name: str) -> bool:
+    return name.startswith("export-") or (name in WORLD_FILES and not name.startswith("panorama."))
 
 
 def _is_output(folder: Path) -> bool:
