@@ -172,6 +172,19 @@ def test_a_jerk_is_followed():
     assert np.less(errors(tracked.cameras, truth)[:2], (0.5, 0.2)).all()
 
 
+@pytest.mark.parametrize("pitches", [(0, -45), (5, -30), (-25, 25)])
+def test_a_tilt_is_not_taken_for_a_pan_on_its_side(pitches):
+    frames, truth = film([(30, pitch, 0) for pitch in np.linspace(*pitches, 24)])
+    assert errors(track(frames).cameras, truth)[2] < 12
+
+
+def test_a_stream_drops_a_first_guess_at_gravity_that_proves_wrong():
+    angles = [(0, pitch, 0) for pitch in np.linspace(-60, 0, 24)] + [(yaw, 0, 0) for yaw in np.linspace(0, 150, 110)]
+    frames, truth = film(angles)
+    *_, (_, camera, _, _) = track_live(open_source(frames).frames(), SIZE, Report())
+    assert camera.rotation[1] @ truth[-1].rotation[1] > np.cos(np.radians(8))
+
+
 def test_a_zoom_is_followed():
     fovs = np.concatenate([np.full(15, 80.0), np.linspace(80, 55, 20), np.full(5, 55.0)])
     frames, truth = film([(yaw, 3, 0) for yaw in np.linspace(0, 70, 40)], fovs)

@@ -46,6 +46,20 @@ def test_a_walk_gives_lens_gravity_path_and_metres():
     assert np.allclose(track(frames, camera_height=0.8).cameras[-1].position, tracked.cameras[-1].position / 2)
 
 
+def test_a_camera_that_rises_is_not_laid_on_its_side():
+    turn = native.rotation_from_angles(0, -20, 1)
+    truth = [native.Camera(*SIZE, 70, turn, np.array([0, y, 0])) for y in np.linspace(0.4, -0.6, 30)]
+    tracked = track(render(truth))
+    assert tracked.report.findings["motion"].source == "travelling" and errors(tracked.cameras, truth)[2] < 2
+
+
+def test_a_long_pan_does_not_hide_the_short_walk_after_it():
+    pan = [native.Camera(*SIZE, 70, native.rotation_from_angles(yaw)) for yaw in np.linspace(-150, 0, 36)]
+    truth = pan + [native.Camera(*SIZE, 70, position=np.array([0, 0, z])) for z in np.linspace(0.05, 1.5, 24)]
+    cameras = track(render(truth)).cameras
+    assert np.linalg.norm(cameras[-1].position) == pytest.approx(1.5, rel=0.25)
+
+
 def test_a_walk_stays_in_one_piece_across_legs_and_batches(monkeypatch):
     monkeypatch.setattr(leg, "MOST_TRAVELLING", 4)
     monkeypatch.setattr(shot, "_BATCH", 8)

@@ -140,8 +140,8 @@ def _likeliest(evidence: _Evidence, camera: Floats, focals: Floats) -> Upright:
     starts = [start for focal in np.unique(focals).tolist() for start in _search(evidence, camera, focal)]
     found = []
     for _, axes, focal in sorted(starts, key=lambda start: -start[0])[:3]:
-        # Edges cannot tell a room's three axes apart; how the camera is held can.
-        axes = axes * np.where(axes @ camera[:, 1] < 0, -1, 1)[:, None]
+        # Edges cannot tell a room's three axes apart; how the camera is held can. It is seldom aimed straight up.
+        axes = axes * np.where(axes @ (camera[:, 1] + 0.1 * camera[:, 2]) < 0, -1, 1)[:, None]
         found.append(_refine(evidence, np.roll(axes, -evidence.prior(axes, focal).argmax(), axis=0), focal))
     return max(found, key=lambda scored: scored[0])[1]
 

@@ -39,6 +39,13 @@ class Station:
         return None if self.step is None or self.step.heading is None else self.step.heading @ self.step.turn.rotation
 
 
+def _spare_parallax(steps: list[Sighting]) -> float:
+    """The pixels of parallax that are left after a hand's share of the turning."""
+    parallax = sum(np.median(np.hypot(*step.parallax.T)) for step in steps if step.motion == "travelling")
+    turning = sum(math.hypot(*step.turn.rotation[:2, 2]) * step.turn.focal for step in steps)
+    return float(parallax - 0.15 * turning)
+
+
 class Atlas:
     def __init__(self, first: Station, size: Size, focal: float) -> None:
         self.stations = [first]
@@ -55,9 +62,9 @@ class Atlas:
     def travels(self) -> bool:
         """Whether there is more parallax than a hand that pans would cause."""
         steps = [station.step for station in self.stations if station.step is not None]
-        parallax = sum(np.median(np.hypot(*step.parallax.T)) for step in steps if step.motion == "travelling")
-        turning = sum(math.hypot(*step.turn.rotation[:2, 2]) * step.turn.focal for step in steps)
-        return bool(parallax > 3 + 0.15 * turning)
+        # A pan's hand moves sideways. So steps along the view count alone too, or a long pan would outweigh a walk.
+        onward = [step for step in steps if step.heading is not None and abs(step.heading[2]) > 0.7]
+        return _spare_parallax(steps) > 3 or _spare_parallax(onward) > 10
 
     def snapshot(self) -> "Atlas":
         """A copy that another thread may read while tracking goes on."""

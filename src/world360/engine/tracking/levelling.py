@@ -16,6 +16,7 @@ _ROLL = math.radians(3)  # how far from level cameras are held
 _PITCH = math.radians(15)
 _WOBBLE = math.radians(1.7)  # how far a pan strays from its own axis
 _SLOPE = math.radians(4)  # of a camera's path
+_CLIMBING = 0.85  # a path whose cosine with the picture's upright is more than this is a climb, and not level
 _DRIFT = math.radians(1)  # of the vertical over one leg
 _MOST_SIGHTS = 8
 _SURE = math.radians(1.5)
@@ -45,12 +46,16 @@ def upright_from(
     rights, aheads = rotations[..., 0], rotations[..., 2]
     swing = aheads - aheads.mean(axis=0)
     independent = 1 + 3 * float(np.linalg.norm(swing, axis=1).mean())
+    # Only a pan swings the view in a level plane. It turns the camera's right side too, which a tilt does not.
+    panning = min(1.0, float(rights.var(axis=0).sum() / (aheads.var(axis=0).sum() + 1e-12)))
     levels = [
         Level(rights, _ROLL, independent),
         Level(aheads, _PITCH),
-        Level(swing, _WOBBLE, independent),
+        Level(swing, _WOBBLE, independent * panning**2),
         Level(rights - rights.mean(axis=0), _WOBBLE, independent),
     ]
+    foot = unit(rotations[..., 1].mean(axis=0))
+    headings = [heading for heading in headings if abs(heading @ foot) < _CLIMBING]
     if len(headings) > 2:
         levels.append(Level(np.array(headings), _SLOPE, 2))
     if carried is not None:

@@ -25,6 +25,8 @@ _LEVELLING_FRAMES = 10  # that pass while gravity is measured again, on another 
 _EASE_TURN = math.radians(0.04)  # a frame; better estimates move the picture by this, plus a share of what is left
 _EASE_FOV = 0.08  # degrees a frame
 _EASE_SHARE = 0.02
+_WRONG = math.radians(10)  # a first guess at gravity that is so far out is dropped, not refined
+_HASTE = 0.2  # the share of a lag beyond that which goes in each frame
 
 
 def track_live(
@@ -76,7 +78,7 @@ class _Follower:
         self._fov_x = self._shown_fov_x = _zoomed(shown.fov_x, 1 / self._leg.zoom)
         self._lens_sigma = self._leg.atlas.focal_sigma
         self._world_from_leg = shown.rotation @ self._leg.rotation.T
-        self._levelled_at = len(self._leg.atlas.stations)
+        self._levelled_at, self._is_first_leg = len(self._leg.atlas.stations), True
         self._levelling: Future[tuple[Floats, Finding]] | None = None
         self._wait = 0  # frames until that is used; a fixed count keeps the result the same on any machine
         self._movement = Movement()
@@ -92,7 +94,8 @@ class _Follower:
             self._improve()
         target = self._world_from_leg @ self._leg.rotation
         lag = vector_from_rotation(rotation @ target.T)
-        rotation = rotation_from_vector(lag * _left(float(np.linalg.norm(lag)), _EASE_TURN)) @ target
+        angle = float(np.linalg.norm(lag))
+        rotation = rotation_from_vector(lag * _left(angle, max(_EASE_TURN, _HASTE * (angle - _WRONG)))) @ target
         lag_fov = self._shown_fov_x - self._fov_x
         self._shown_fov_x = self._fov_x + lag_fov * _left(abs(lag_fov), _EASE_FOV)
         self._shown = Camera(*self._hints.size, _zoomed(self._shown_fov_x, self._leg.zoom), rotation)
@@ -105,8 +108,8 @@ class _Follower:
             self._fov_x = lens.fov_x
             lens.tell(self._report)
         if self._levelling is None and (has_ended or len(atlas.stations) >= 1.5 * self._levelled_at):
-            is_known = self._levelled_at > 1
-            self._levelling = self._helper.submit(_correction, atlas.snapshot(), self._world_from_leg, is_known)
+            history = self._levelled_at > 1, self._is_first_leg
+            self._levelling = self._helper.submit(_correction, atlas.snapshot(), self._world_from_leg, *history)
             self._levelled_at, self._wait = len(atlas.stations), _LEVELLING_FRAMES
         movement = deepcopy(self._movement)
         movement.count(leg)
@@ -115,12 +118,18 @@ class _Follower:
             del self._legs[0]
             self._leg, self._movement = self._legs[0], movement
             self._world_from_leg = self._world_from_leg @ atlas.stations[-1].rotation
-            self._levelled_at = 1 if self._leg.follows_gap else 10
+            self._levelled_at, self._is_first_leg = 1 if self._leg.follows_gap else 10, False
 
 
-def _correction(atlas: Atlas, world_from_leg: Floats, is_known: bool) -> tuple[Floats, Finding]:
-    """The turn that levels the world. Once it is roughly known, weak evidence does not rock it."""
-    upright, finding = upright_of(atlas, carried=world_from_leg[1] if is_known else None)
+def _correction(atlas: Atlas, world_from_leg: Floats, is_known: bool, is_first: bool) -> tuple[Floats, Finding]:
+    """The turn that levels the world. Once it is roughly known, weak evidence does not rock it.
+
+    A first leg holds all that the present guess rested on, and more, so it may overturn it.
+    """
+    upright, finding = upright_of(atlas)
+    is_disproved = is_first and upright.down @ world_from_leg[1] < math.cos(_WRONG)
+    if is_known and not is_disproved:
+        upright, finding = upright_of(atlas, carried=world_from_leg[1])
     return levelling(world_from_leg @ upright.down), finding
 
 

@@ -75,6 +75,8 @@ def explain(matches: Matches, guess: Turn, focal_sigma: float, last: Sighting | 
     is_doubtful = heading is not None or best.turn.zoom != 1  # a walk looks like a zoom at first
     if has_corners and best.support < (0.9 if is_doubtful else 0.65):
         travel = fit_travel(matches, best.turn if heading is None else guess, heading)
+        if heading is not None and travel.explained.mean() < 0.7:  # a wrong heading would only ever be refined
+            travel = max(travel, fit_travel(matches, best.turn), key=lambda fit: fit.explained.sum())
         if travel.explained.mean() > (1.1 if is_doubtful else 1.35) * best.support:
             return Sighting(travel.turn, "travelling", matches, travel.explained, len(matches), travel.heading)
     return best
