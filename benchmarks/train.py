@@ -2,8 +2,8 @@
 
 python -m benchmarks.train [--steps 12] [--tiny]
 
-The weights are random, so nothing is downloaded. With no GPU, the step is on a small clip, and needs 16 GiB of RAM
-unless the model is `--tiny`. The figures are printed after the last step; the run then saves, samples and exports.
+The weights are random, so nothing is downloaded. With no GPU, the step is on a small clip; that has run in 23 GiB of
+RAM. The figures are printed after the last step; the run then saves, samples and exports.
 """
 
 import argparse

@@ -63,8 +63,8 @@ def _is_bare(container: InputContainer) -> bool:
 
 def declared_rate(container: InputContainer, track: av.VideoStream) -> Fraction:
     """FFmpeg's guess comes last: from a few frames of H.264, it is the rate of fields."""
-    coded = track.codec_context.framerate
-    rates = coded if _is_bare(container) else track.average_rate, coded, track.average_rate, track.guessed_rate
+    stated, coded = track.average_rate, track.codec_context.framerate
+    rates = (coded, stated, track.guessed_rate) if _is_bare(container) else (stated, coded, track.guessed_rate)
     return next(filter(None, map(_plausible, rates)), DEFAULT_FPS)
 
 

@@ -14,6 +14,7 @@ import trimesh
 
 from world360.engine.folder import RECORD, building_in
 from world360.engine.media import save_picture
+from world360.engine.scene.footage import has_path
 from world360.engine.scene.targets import TARGETS, Target
 from world360.engine.settings import Settings
 from world360.engine.world import World
@@ -66,7 +67,7 @@ def export_world(
         raise OutputError(f"{folder}: holds a world, which an export would replace; choose another folder")
 
     path = _main_shot(world)
-    moves = np.ptp([camera.position for camera in world.cameras[path]], axis=0).any()
+    moves = has_path(world.cameras[path])
     moment = world.times[path.start] if at is None else at
     panorama = world.skybox if at is None and not moves else world.panorama_at(moment)
     index = world.index_at(moment)

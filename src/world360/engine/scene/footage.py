@@ -2,10 +2,12 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, repeat
 from pathlib import Path
+
+import numpy as np
 
 from world360.engine.folder import RECORD
 from world360.engine.media import PanoramaWriter, Source, SourceFrame, open_source
@@ -42,6 +44,11 @@ class Footage:
         """Each panorama, and its mask if there is one."""
         masks = self.masks.frames() if self.masks else repeat(None)
         return islice(zip(self.source.frames(), masks, strict=False), self.limit)
+
+
+def has_path(cameras: Sequence[Camera]) -> bool:
+    """Whether they stand in more than one place."""
+    return bool(np.ptp([camera.position for camera in cameras], axis=0).any())
 
 
 def is_world(source: object) -> bool:

@@ -7,8 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
 from world360.engine.folder import RECORD
 from world360.engine.frames import Frame
 from world360.engine.journal import Journal, job_identity
@@ -16,7 +14,7 @@ from world360.engine.media import Source, open_source
 from world360.engine.media.framing import is_two_to_one
 from world360.engine.outputs import Output, WorldWriter
 from world360.engine.prefetch import ahead
-from world360.engine.scene.footage import Footage, is_world, spooled
+from world360.engine.scene.footage import Footage, has_path, is_world, spooled
 from world360.engine.scene.survey import warn
 from world360.engine.scene.walk import Walk
 from world360.engine.settings import Settings
@@ -71,7 +69,7 @@ def reconstruct_world(
 
 def _camera_height(footage: Footage, own: float | None, asked: float | None, report: Report) -> float | None:
     """A finished world keeps its scale, unless another is asked for and it has no path that fixes it."""
-    if asked not in (None, own) and np.ptp([camera.position for camera in footage.cameras], axis=0).any():
+    if asked not in (None, own) and has_path(footage.cameras):
         warn(report, "A finished walk keeps its scale; `world360 export --camera-height` changes it.")
         return own
     return asked or own

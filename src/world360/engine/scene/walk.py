@@ -12,7 +12,7 @@ from world360.engine.frames import Frame
 from world360.engine.journal import Entries
 from world360.engine.media import SourceFrame
 from world360.engine.prefetch import ahead
-from world360.engine.scene.footage import Footage, observed_in
+from world360.engine.scene.footage import Footage, has_path, observed_in
 from world360.engine.scene.survey import add_colmap, scale_finding, survey_still, warn, weight_of
 from world360.engine.settings import Settings
 from world360.engine.stills import MOST_SHOTS
@@ -72,7 +72,7 @@ class Walk:
         frames = footage.frames()
         for start, stop in pairwise([0, *footage.cuts, len(footage.cameras)]):
             known = [Camera(*footage.source.size, position=camera.position) for camera in footage.cameras[start:stop]]
-            if np.ptp([camera.position for camera in known], axis=0).any():
+            if has_path(known):
                 yield trace_shot(self._sightings(islice(frames, stop - start)), height, known)
             else:
                 yield Shot([camera for camera, _ in zip(known, frames, strict=False)])

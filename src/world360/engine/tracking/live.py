@@ -126,10 +126,11 @@ def _correction(atlas: Atlas, world_from_leg: Floats, is_known: bool, is_first: 
 
     A first leg holds all that the present guess rested on, and more, so it may overturn it.
     """
-    upright, finding = upright_of(atlas)
-    is_disproved = is_first and upright.down @ world_from_leg[1] < math.cos(_WRONG)
-    if is_known and not is_disproved:
-        upright, finding = upright_of(atlas, carried=world_from_leg[1])
+    if is_first or not is_known:
+        upright, finding = upright_of(atlas)
+        if not is_known or upright.down @ world_from_leg[1] < math.cos(_WRONG):
+            return levelling(world_from_leg @ upright.down), finding
+    upright, finding = upright_of(atlas, carried=world_from_leg[1])
     return levelling(world_from_leg @ upright.down), finding
 
 

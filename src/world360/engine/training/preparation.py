@@ -82,9 +82,9 @@ def prepare(data: Path, trajectories: Path | None, folder: Path, recipe: Recipe,
 
 def _record_names(root: Path, output: Path, settings: object) -> dict[str, str]:
     """By each file's path within `root`, so that the folder may move."""
-    names = {}
+    names, root = {}, root.resolve()
     for file in footage_in(root, output):
-        within = file.relative_to(root.resolve()).as_posix()
+        within = file.relative_to(root).as_posix()
         dates = [(size, date) for _, size, date in stamp(file, caption_file(file))]
         names[within] = f"{digest(within, dates, settings)}.json"
     return names
